@@ -1,0 +1,151 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{Engine, FitOptions, Metric};
+
+/// Bayesian models of choices and response times whose parameters change over time.
+#[derive(Parser)]
+#[command(
+    name = "driftwalk",
+    version,
+    after_help = "Exit status: 0 done, 2 bad input, 3 ran but did not converge."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Simulate a study, fit a switching LBA to it, and show the estimates beside the truth
+    Demo {
+        /// Keep the run in this folder
+        #[arg(long, value_name = "RUN")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        fitting: Fitting,
+    },
+    /// Show what was read, the design and every prior, without fitting
+    Check(Study),
+    /// Fit a model to data, until the chains have converged
+    Fit {
+        #[command(flatten)]
+        study: Study,
+        /// The folder to write the run to
+        #[arg(long, value_name = "RUN")]
+        out: PathBuf,
+        #[command(flatten)]
+        fitting: Fitting,
+    },
+    /// Show a run's verdict and estimates
+    Summary {
+        /// The run's folder
+        run: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Also list every parameter: the group level on the link scale, and each subject
+        #[arg(long, conflicts_with = "json")]
+        all: bool,
+    },
+    /// Print what changes over time, trial by trial, as CSV
+    Paths {
+        /// The run's folder
+        run: PathBuf,
+        /// Judge each trial's state from the trials up to it only
+        #[arg(long)]
+        filtering: bool,
+    },
+    /// Simulate data, and write the true values beside them
+    Simulate(Simulating),
+    /// Print the log density at each row of a table of points
+    Density {
+        /// lba or ddm
+        family: String,
+        /// A table with the columns rt, response and the family's parameters
+        points: PathBuf,
+        /// Also print the derivative by each parameter
+        #[arg(long)]
+        gradient: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Study {
+    /// The model file (TOML)
+    pub model: PathBuf,
+    /// The trials (CSV, TSV or a spreadsheet)
+    #[arg(long, value_name = "FILE")]
+    pub data: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Fitting {
+    /// The engine [default: the one that suits the model]
+    #[arg(long, ignore_case = true)]
+    engine: Option<Engine>,
+    /// The shape of each subject's block of the metric
+    #[arg(long, default_value = "dense")]
+    metric: Metric,
+    /// One seed gives the same draws on any number of threads
+    #[arg(long, value_name = "N", default_value_t = FitOptions::default().seed)]
+    seed: u64,
+    /// Threads [default: all cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// Chains
+    #[arg(long, value_name = "N", default_value_t = FitOptions::default().chains)]
+    chains: usize,
+    /// Warm-up iterations of each chain [default: as many as the model needs]
+    #[arg(long, value_name = "N")]
+    warmup: Option<usize>,
+    /// Draws of each chain [default: until converged]
+    #[arg(long, value_name = "N")]
+    draws: Option<usize>,
+    /// Time limit [default: 30, or none with --draws]
+    #[arg(long, value_name = "M")]
+    minutes: Option<f64>,
+    /// Replace a run that is already in the folder
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+impl Fitting {
+    pub fn options(&self) -> FitOptions {
+        let &Self { engine, metric, seed, threads, chains, warmup, draws, minutes, overwrite: _ } = self;
+        FitOptions { engine, metric, seed, threads, chains, warmup, draws, minutes }
+    }
+}
+
+#[derive(Args)]
+pub struct Simulating {
+    /// The model file (TOML)
+    pub model: PathBuf,
+    /// Take the subjects and conditions from this file
+    #[arg(long, value_name = "FILE", required_unless_present = "trials", conflicts_with_all = ["subjects", "trials"])]
+    pub like: Option<PathBuf>,
+    /// The number of subjects
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub subjects: usize,
+    /// The trials of each subject
+    #[arg(long, value_name = "T")]
+    pub trials: Option<usize>,
+    /// Parameter values (TOML, JSON, or CSV with name and value); the rest come from the prior
+    #[arg(long, value_name = "FILE")]
+    pub values: Option<PathBuf>,
+    /// Use one draw of this run's posterior
+    #[arg(long, value_name = "RUN", conflicts_with = "values")]
+    pub from: Option<PathBuf>,
+    /// The seed [default: a fresh one, which is printed]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// The CSV file to write
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// Replace the file even if it is not an earlier simulation
+    #[arg(long)]
+    pub overwrite: bool,
+}

@@ -1,0 +1,130 @@
+//! The command line: arguments and printing only.
+
+mod arguments;
+mod progress;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::arguments::{Arguments, Command, Simulating};
+use self::progress::Bar;
+use crate::error::{error, list};
+use crate::{Destination, Families, Model, ModelFile, Result, Run, Summary, Table, Values};
+
+const BAD_INPUT: u8 = 2;
+const NOT_CONVERGED: u8 = 3;
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    match execute(Arguments::parse().command, &Families::default()) {
+        Ok(status) => status,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error}");
+            ExitCode::from(BAD_INPUT)
+        }
+    }
+}
+
+/// A reader that has seen enough, as `head` has, is no error.
+fn printed(result: io::Result<()>) -> Result<()> {
+    result.or_else(|cause| {
+        if cause.kind() == io::ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(error!("cannot write the output: {cause}"))
+        }
+    })
+}
+
+/// Prints a remark that must stay out of a command's results.
+fn remark(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+fn status(summary: &Summary) -> ExitCode {
+    if summary.converged { ExitCode::SUCCESS } else { ExitCode::from(NOT_CONVERGED) }
+}
+
+/// Output that has no place for the verdict must not pass for that of a converged run.
+fn warn_unless_sound(summary: &Summary) {
+    if !summary.converged || summary.approximate {
+        remark(&summary.verdict());
+    }
+}
+
+fn execute(command: Command, families: &Families) -> Result<ExitCode> {
+    let (mut out, mut exit) = (BufWriter::new(io::stdout()), ExitCode::SUCCESS);
+    let written = match command {
+        Command::Demo { out: folder, fitting } => {
+            let destination =
+                folder.map(|folder| Destination::claim(&folder, fitting.overwrite)).transpose()?;
+            let demo = crate::demo(&fitting.options(), &Bar::new())?;
+            destination.map(|destination| demo.run.save(destination)).transpose()?;
+            exit = status(demo.run.summary());
+            write!(out, "{demo}")
+        }
+        Command::Check(study) => write!(out, "{}", crate::load_model(&study.model, &study.data, families)?),
+        Command::Fit { study, out: folder, fitting } => {
+            let model = crate::load_model(&study.model, &study.data, families)?;
+            let destination = Destination::claim(&folder, fitting.overwrite)?;
+            let run = crate::fit(model, &fitting.options(), &Bar::new())?;
+            run.save(destination)?;
+            exit = status(run.summary());
+            if !run.summary().converged {
+                remark("warning: the fit did not converge; its draws are kept");
+            }
+            writeln!(out, "{}\nThe run is in {}", run.summary(), folder.display())
+        }
+        Command::Summary { run, json, all } => match Run::open_summary(&run)? {
+            summary if json => serde_json::to_writer_pretty(&mut out, &summary)
+                .map_err(io::Error::from)
+                .and_then(|()| writeln!(out)),
+            summary if all => write!(out, "{summary}\nEvery parameter\n{}", summary.full_table()),
+            summary => write!(out, "{summary}"),
+        },
+        Command::Paths { run, filtering } => {
+            let run = Run::open(&run, families)?;
+            warn_unless_sound(run.summary());
+            run.write_paths(filtering, &mut out)?
+        }
+        Command::Simulate(simulating) => writeln!(out, "{}", simulate(&simulating, families)?),
+        Command::Density { family, points, gradient } => {
+            crate::densities(&family, &Table::read(&points, &["rt", "response", "t0"])?, gradient, families)?
+                .write_csv(&mut out)
+        }
+    };
+    printed(written.and_then(|()| out.flush())).map(|()| exit)
+}
+
+fn simulate(arguments: &Simulating, families: &Families) -> Result<String> {
+    let (file, seed) = (
+        ModelFile::read(&arguments.model, families)?,
+        arguments.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+    );
+    let design = match &arguments.like {
+        Some(path) => Table::read(path, &file.column_names())?,
+        None => file.plain_design(arguments.subjects, arguments.trials.unwrap_or(0), seed)?,
+    };
+    let model = Model::for_design(file, design)?;
+    let values = match (&arguments.values, &arguments.from) {
+        (Some(path), _) => Values::read(path)?,
+        (_, Some(folder)) => {
+            let run = Run::open(folder, families)?;
+            warn_unless_sound(run.summary());
+            run.random_values(seed).for_subjects_of(&model, run.model())
+        }
+        _ => Values::default(),
+    };
+    let simulation = crate::simulate(&model, &values, seed)?;
+    let paths = simulation.save(&arguments.out, arguments.overwrite)?;
+    let mut lines = vec![format!("Simulated {} trials with seed {seed}.", simulation.data.len())];
+    lines.extend(
+        (!simulation.drawn.is_empty())
+            .then(|| format!("Drawn from the prior or the population: {}.", list(&simulation.drawn))),
+    );
+    lines.extend(model.notes().iter().map(|note| format!("Note: {note}")));
+    lines.extend(paths.iter().map(|path| format!("Wrote {}", path.display())));
+    Ok(lines.join("\n"))
+}

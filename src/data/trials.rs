@@ -1,0 +1,246 @@
+//! A table read as subjects and their trials.
+
+use std::collections::HashMap;
+
+use super::cell;
+use super::responses::{Origin, Responses, Stimulus};
+use super::roles::{Needs, Roles};
+use super::table::Table;
+use crate::error::{Result, error, list};
+use crate::math::stats;
+
+/// A median RT above this cannot be in seconds, and one below it cannot be in milliseconds.
+const UNIT_DIVIDE: f64 = 60.0;
+
+/// What happened on one trial.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// A response, by its index, after `rt` seconds.
+    Response {
+        /// The index of the response.
+        response: usize,
+        /// The response time in seconds.
+        rt: f64,
+    },
+    /// The process never finished. That has a probability, and so tells about the parameters.
+    Omission,
+    /// Nothing was recorded. The trial keeps its place in time and tells nothing.
+    Missing,
+}
+
+impl Outcome {
+    /// The response time: infinite for an omission, and `None` if the trial is missing.
+    pub fn rt(self) -> Option<f64> {
+        match self {
+            Self::Response { rt, .. } => Some(rt),
+            Self::Omission => Some(f64::INFINITY),
+            Self::Missing => None,
+        }
+    }
+
+    /// The index of the response, if there was one.
+    pub fn response(self) -> Option<usize> {
+        if let Self::Response { response, .. } = self { Some(response) } else { None }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Subject {
+    pub id: String,
+    /// The subject's rows of the table, in the order of time.
+    pub rows: Vec<usize>,
+}
+
+/// The data of a study. `outcomes` and `stimuli` have an entry for each row of the table.
+#[derive(Debug, Clone)]
+pub struct Trials {
+    pub table: Table,
+    pub roles: Roles,
+    pub subjects: Vec<Subject>,
+    pub responses: Vec<String>,
+    pub outcomes: Vec<Outcome>,
+    pub stimuli: Vec<Stimulus>,
+    origin: Origin,
+}
+
+impl Trials {
+    pub fn read(mut table: Table, roles: &Roles, needs: Needs) -> Result<Self> {
+        if table.is_empty() {
+            return Err(error!("{} has no rows", table.source));
+        }
+        let subjects = subjects(&table, roles)?;
+        roles.find(&table, "block")?;
+        let times = if needs.outcomes { response_times(&table, roles)? } else { vec![None; table.len()] };
+        let timed = |row: usize| !needs.outcomes || times[row].is_some_and(f64::is_finite);
+        let Responses { given, stimuli, origin } = Responses::read(&table, roles, needs, timed)?;
+
+        let outcome = |row: usize| {
+            match (given.rows[row], times[row]) {
+            (_, Some(f64::INFINITY)) if needs.omissions => Ok(Outcome::Omission),
+            (_, Some(f64::INFINITY)) => Err(error!("an infinite RT marks a trial that never finished, but in this model all do")
+                .at(table.place(row))
+                .help("empty the cell to count the trial as missing")),
+            (Some(_), Some(rt)) if rt <= 0.0 => Err(error!("an RT must be above zero")
+                .at(table.place(row))
+                .help("empty the cell if there was no response; if the sign codes errors, move that to a column of its own")),
+            (Some(response), Some(rt)) => Ok(Outcome::Response { response: response as usize, rt }),
+            _ => Ok(Outcome::Missing),
+        }
+        };
+        let outcomes: Vec<Outcome> = (0..table.len()).map(outcome).collect::<Result<_>>()?;
+        if needs.outcomes {
+            if let Some(silent) =
+                subjects.iter().find(|s| s.rows.iter().all(|&row| outcomes[row] == Outcome::Missing))
+            {
+                return Err(error!("subject `{}` has no trial with both a response and an RT", silent.id)
+                    .at(table.place(silent.rows[0]))
+                    .help("remove those rows"));
+            }
+            for (kind, text) in [
+                (
+                    Outcome::Missing,
+                    "have no response or no RT; they keep their place in time and add nothing to the likelihood",
+                ),
+                (
+                    Outcome::Omission,
+                    "are omissions (an infinite RT), and count as trials that never finished",
+                ),
+            ] {
+                if let Some(first) = outcomes.iter().position(|outcome| *outcome == kind) {
+                    let count = outcomes.iter().filter(|outcome| **outcome == kind).count();
+                    table.notes.push(format!("{count} row(s) {text}. The first is {}.", table.place(first)));
+                }
+            }
+        }
+        Ok(Self { table, roles: roles.clone(), subjects, responses: given.levels, outcomes, stimuli, origin })
+    }
+
+    /// The label of each of a subject's trials: its `time`, or else its number from 1.
+    pub fn times(&self, subject: &Subject) -> Vec<String> {
+        let column = self.roles.stated("time").and_then(|time| self.table.column(&time.text).ok());
+        let label = |(index, &row): (usize, &usize)| {
+            column.map_or_else(|| (index + 1).to_string(), |c| c.text(row).into())
+        };
+        subject.rows.iter().enumerate().map(label).collect()
+    }
+
+    /// The table with new outcomes in place of all its outcome columns, in the form that `read` takes.
+    pub fn table_with(&self, outcomes: &[Outcome]) -> Result<Table> {
+        let (roles, mut table) = (&self.roles, self.table.clone());
+        let had = |role| {
+            self.table.find(roles.name(role)).is_ok_and(|column| column.is_some())
+                || roles.stated(role).is_some()
+        };
+        let spelt =
+            |role| self.table.column(roles.name(role)).map_or(roles.name(role), |column| &column.name);
+        for role in ["response", "correct", "error", "rt"] {
+            table.remove(role);
+            table.remove(roles.name(role));
+        }
+        for (role, marks_hits) in [("correct", true), ("error", false)] {
+            let mark = |(outcome, stimulus): (&Outcome, &Stimulus)| match (outcome.response(), *stimulus) {
+                (Some(given), Stimulus::Response(wanted)) => {
+                    if (given == wanted) == marks_hits {
+                        "1"
+                    } else {
+                        "0"
+                    }
+                }
+                _ => "",
+            };
+            if had(role) && self.stimuli.iter().any(|stimulus| matches!(stimulus, Stimulus::Response(_))) {
+                table.set(spelt(role), outcomes.iter().zip(&self.stimuli).map(mark))?;
+            }
+        }
+        if self.origin == Origin::ResponseColumn {
+            table.set(
+                spelt("response"),
+                outcomes.iter().map(|o| o.response().map_or("", |r| &self.responses[r])),
+            )?;
+        }
+        let per_second = roles.rt_per_second.unwrap_or(1.0);
+        table.set(
+            spelt("rt"),
+            outcomes.iter().map(|o| o.rt().map_or(String::new(), |rt| (rt * per_second).to_string())),
+        )?;
+        Ok(table)
+    }
+}
+
+fn subjects(table: &Table, roles: &Roles) -> Result<Vec<Subject>> {
+    let mut subjects = Vec::new();
+    if roles.one_series {
+        subjects.push(Subject { id: "1".into(), rows: (0..table.len()).collect() });
+    } else {
+        let column = roles.find(table, "subject")?.ok_or_else(|| {
+            let candidates = table.names().filter(|name| !Roles::NAMES.iter().any(|role| roles.name(role).eq_ignore_ascii_case(name)));
+            error!("{} has no `subject` column", table.source).help(format!(
+                "under [data], set `subject = \"…\"` to its name (candidates: {}), or `subject = false` if all rows are one person's",
+                list(candidates)
+            ))
+        })?;
+        let mut spellings = HashMap::new();
+        let indices = table.convert(column, |id| {
+            if cell::is_missing(id) {
+                return Err(error!("this row has no subject").help("fill in the cell, or remove the row"));
+            }
+            if let Some(other) = spellings.insert(id.to_lowercase(), id.to_string()) {
+                return Err(error!("subjects `{other}` and `{id}` differ only in letter case")
+                    .help("spell them alike if they are one person, and differently if they are two"));
+            }
+            subjects.push(Subject { id: id.into(), rows: Vec::new() });
+            Ok(subjects.len() - 1)
+        })?;
+        indices.into_iter().enumerate().for_each(|(row, index)| subjects[index].rows.push(row));
+    }
+    if roles.stated("time").is_some() {
+        let column = roles.require(table, "time")?;
+        let times = table.covariate(column)?;
+        for Subject { id, rows } in &mut subjects {
+            rows.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
+            if let Some(pair) = rows.windows(2).find(|pair| times[pair[0]] == times[pair[1]]) {
+                return Err(error!("subject `{id}` has two rows at {} {}", column.name, column.text(pair[1]))
+                    .at(table.place(pair[1]))
+                    .help("give `time` a column that runs through the whole session, or leave it out to use the order of the rows"));
+            }
+        }
+    }
+    Ok(subjects)
+}
+
+/// Each row's RT in seconds.
+fn response_times(table: &Table, roles: &Roles) -> Result<Vec<Option<f64>>> {
+    let column = roles.require(table, "rt")?;
+    let times = table.numbers(column)?;
+    let sorted =
+        stats::sorted(times.iter().flatten().copied().filter(|rt| rt.is_finite() && *rt > 0.0).collect());
+    let median = sorted.get(sorted.len() / 2).copied();
+    let per_second = roles.rt_per_second.unwrap_or(1.0);
+    let typical =
+        || error!("the median of column `{}` is {}", column.name, median.unwrap_or_default()).message;
+    if roles.rt_per_second.is_none() && median.is_some_and(|median| median > UNIT_DIVIDE) {
+        let row = times.iter().position(|rt| *rt == median).unwrap_or(0);
+        return Err(error!("{}, so the RTs look like milliseconds", typical()).at(table.place(row)).help(
+            "under [data], set `rt_unit = \"ms\"`; if they really are seconds, set `rt_unit = \"s\"`",
+        ));
+    }
+    if per_second > 1.0 && median.is_some_and(|median| median < UNIT_DIVIDE) {
+        return Err(error!("{}, so the RTs look like seconds, not milliseconds", typical())
+            .help("under [data], set `rt_unit = \"s\"`"));
+    }
+    // A few cells in the other unit, or with a point between their thousands, would pass for trials.
+    let stray = |rt: f64| {
+        if per_second > 1.0 {
+            rt < 10.0 && rt.fract() != 0.0
+        } else {
+            rt > 100.0 && rt > 100.0 * median.unwrap_or(rt) && rt.fract() == 0.0
+        }
+    };
+    if let Some(row) = times.iter().position(|rt| rt.is_some_and(|rt| rt > 0.0 && stray(rt))) {
+        return Err(error!("{}, but this RT is {}, which looks like another unit or a code", typical(), column.text(row))
+            .at(table.place(row))
+            .help("write all RTs in one unit with no thousands separator, and empty the cell if there was no response"));
+    }
+    Ok(times.into_iter().map(|rt| rt.map(|rt| rt / per_second)).collect())
+}

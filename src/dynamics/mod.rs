@@ -1,0 +1,3 @@
+//! Dynamics: how parameters change over trials. They see densities and plain numbers, never a model.
+
+pub mod switching;

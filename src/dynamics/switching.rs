@@ -1,0 +1,241 @@
+//! A hidden Markov chain that picks each trial's state.
+//!
+//! The state one step before the first trial is uniform. The forward algorithm sums the states out, and
+//! the backward pass gives each trial's state probabilities, which are also the derivatives of the log
+//! likelihood by the trial's log densities (Rabiner 1989).
+//!
+//! A chain of `K` states has `K` staying probabilities. With more than two, each state also has a positive
+//! weight for every other state, and is left in proportion to those. Independent exponential weights make
+//! that choice uniform, and let a relabelling of the states merely permute the numbers.
+
+use crate::math::random::{self, Stream};
+
+pub const MOST_STATES: usize = 5;
+/// The forward probabilities are rescaled when their sum falls below this.
+const RESCALE_BELOW: f64 = 1e-60;
+
+type Matrix = [[f64; MOST_STATES]; MOST_STATES];
+
+/// The number of a chain's parameters: its staying probabilities, then its weights.
+pub fn parameter_count(states: usize) -> usize {
+    if states > 2 { states * states } else { states }
+}
+
+/// Where the weight for going from one state to another is.
+pub fn weight_index(states: usize, from: usize, to: usize) -> usize {
+    states + from * (states - 1) + to - usize::from(to > from)
+}
+
+/// Where each parameter comes from when state `k` takes the place of state `order[k]`.
+pub fn permutation(order: &[usize]) -> Vec<usize> {
+    let states = order.len();
+    let weights = order.iter().flat_map(|&from| {
+        order.iter().filter(move |&&to| to != from).map(move |&to| weight_index(states, from, to))
+    });
+    order.iter().copied().chain(weights).take(parameter_count(states)).collect()
+}
+
+/// The trials of one series. Trial `t` has density `densities[k * stride + places[t]]` in state `k`.
+pub struct Series<'a> {
+    pub densities: &'a [f64],
+    pub stride: usize,
+    pub places: &'a [u32],
+}
+
+/// Which state probabilities to give.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conditioning {
+    /// Given the trials so far.
+    Filtering,
+    /// Given all trials.
+    Smoothing,
+}
+
+/// What a pass over a series writes. `probabilities` is laid out like the densities.
+pub struct Posterior<'a> {
+    pub conditioning: Conditioning,
+    pub probabilities: &'a mut [f64],
+    /// Room for the forward pass.
+    pub scratch: &'a mut Vec<f64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Transitions {
+    states: usize,
+    matrix: Matrix,
+    /// The derivatives by the matrix of the log likelihoods of the series smoothed so far.
+    slopes: Matrix,
+}
+
+impl Transitions {
+    pub fn new(states: usize, parameters: &[f64]) -> Self {
+        let mut matrix = Matrix::default();
+        for from in 0..states {
+            let weight = |to| if states > 2 { parameters[weight_index(states, from, to)] } else { 1.0 };
+            let total: f64 = (0..states).filter(|&to| to != from).map(weight).sum();
+            for to in 0..states {
+                matrix[from][to] =
+                    if to == from { parameters[from] } else { (1.0 - parameters[from]) * weight(to) / total };
+            }
+        }
+        Self { states, matrix, slopes: Matrix::default() }
+    }
+
+    /// Adds the derivatives by the chain's parameters, for all series smoothed so far.
+    pub fn add_gradient(&self, parameters: &[f64], gradient: &mut [f64]) {
+        for from in 0..self.states {
+            let others = || (0..self.states).filter(|&to| to != from);
+            let place = |to| weight_index(self.states, from, to);
+            let weight = |to| if self.states > 2 { parameters[place(to)] } else { 1.0 };
+            let total: f64 = others().map(weight).sum();
+            let leaving = others().map(|to| self.slopes[from][to] * weight(to)).sum::<f64>() / total;
+            gradient[from] += self.slopes[from][from] - leaving;
+            for to in others().filter(|_| self.states > 2) {
+                gradient[place(to)] += (1.0 - parameters[from]) * (self.slopes[from][to] - leaving) / total;
+            }
+        }
+    }
+
+    /// The states of a series of trials.
+    pub fn simulate(&self, trials: usize, stream: &mut Stream) -> Vec<usize> {
+        let mut state = random::categorical(stream, &vec![1.0; self.states]);
+        let step = |_| {
+            state = random::categorical(stream, &self.matrix[state][..self.states]);
+            state
+        };
+        (0..trials).map(step).collect()
+    }
+
+    /// The log likelihood of a series whose largest density on each trial is about one.
+    pub fn log_likelihood(&mut self, series: &Series<'_>, posterior: Option<Posterior<'_>>) -> f64 {
+        match self.states {
+            2 => self.pass::<2>(series, posterior),
+            3 => self.pass::<3>(series, posterior),
+            4 => self.pass::<4>(series, posterior),
+            _ => self.pass::<MOST_STATES>(series, posterior),
+        }
+    }
+
+    fn pass<const K: usize>(&mut self, series: &Series<'_>, posterior: Option<Posterior<'_>>) -> f64 {
+        use std::array::from_fn;
+        let matrix: [[f64; K]; K] = from_fn(|from| from_fn(|to| self.matrix[from][to]));
+        let columns: [&[f64]; K] =
+            from_fn(|state| &series.densities[state * series.stride..][..series.stride]);
+        let densities = |place: u32| -> [f64; K] { from_fn(|state| columns[state][place as usize]) };
+        let sum = |values: [f64; K]| values[1..].iter().fold(values[0], |sum, value| sum + value);
+
+        // Probabilities are left unnormalised, which keeps divisions out of the chain of dependent steps.
+        let (mut forward, mut log_scale, mut rescaled) = ([1.0 / K as f64; K], 0.0, Vec::new());
+        let mut advance = |trial: usize, forward: &mut [f64; K]| {
+            let density = densities(series.places[trial]);
+            *forward = from_fn(|to| sum(from_fn(|from| forward[from] * (matrix[from][to] * density[to]))));
+            let total = sum(*forward);
+            if total < RESCALE_BELOW && total > 0.0 {
+                log_scale += total.ln();
+                *forward = forward.map(|value| value / total);
+                rescaled.push((trial, total));
+            }
+        };
+        let trials = series.places.len();
+        let Some(Posterior { conditioning, probabilities, scratch }) = posterior else {
+            (0..trials).for_each(|trial| advance(trial, &mut forward));
+            return log_scale + sum(forward).ln();
+        };
+        if scratch.len() < K * (trials + 1) {
+            scratch.resize(K * (trials + 1), 0.0);
+        }
+        let history = &mut scratch.as_chunks_mut::<K>().0[..=trials];
+        history[0] = forward;
+        for (trial, kept) in history[1..].iter_mut().enumerate() {
+            advance(trial, &mut forward);
+            *kept = forward;
+        }
+
+        let mut out = probabilities.chunks_mut(series.stride);
+        let out: [&mut [f64]; K] = from_fn(|_| out.next().unwrap_or_default());
+        let (mut backward, mut slopes) = ([1.0 / sum(forward); K], [[0.0; K]; K]);
+        for (trial, &place) in series.places.iter().enumerate().rev() {
+            let (before, now) = (history[trial], history[trial + 1]);
+            if conditioning == Conditioning::Filtering {
+                backward = [1.0 / sum(now); K];
+            }
+            for state in 0..K {
+                out[state][place as usize] = now[state] * backward[state];
+            }
+            if let Some((_, total)) = rescaled.pop_if(|(at, _)| *at == trial) {
+                backward = backward.map(|value| value / total);
+            }
+            let density = densities(place);
+            slopes =
+                from_fn(|from| from_fn(|to| slopes[from][to] + before[from] * (density[to] * backward[to])));
+            backward = from_fn(|from| sum(from_fn(|to| (matrix[from][to] * density[to]) * backward[to])));
+        }
+        for (total, row) in self.slopes.iter_mut().zip(slopes) {
+            total.iter_mut().zip(row).for_each(|(total, slope)| *total += slope);
+        }
+        log_scale + sum(forward).ln()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::math::random::{Key, uniform};
+
+    #[test]
+    fn the_passes_agree_with_a_sum_over_all_paths() {
+        const TRIALS: usize = 5;
+        let mut stream = Key::new(1).stream();
+        for states in 2..=MOST_STATES {
+            let parameters: Vec<f64> = (0..parameter_count(states)).map(|_| uniform(&mut stream)).collect();
+            // Small densities make the pass rescale.
+            let densities: Vec<f64> = (0..states * TRIALS).map(|_| 1e-25 * uniform(&mut stream)).collect();
+            let series = Series { densities: &densities, stride: TRIALS, places: &[3, 0, 4, 1, 2] };
+            let mut chain = Transitions::new(states, &parameters);
+            let matrix = chain.matrix;
+            let exact = |seen: usize, trial: usize, state: Option<usize>| -> f64 {
+                let paths = (0..=seen).map(|_| 0..states).multi_cartesian_product();
+                let step = |path: &[usize], t: usize| {
+                    matrix[path[t]][path[t + 1]] * densities[path[t + 1] * TRIALS + series.places[t] as usize]
+                };
+                let paths = paths.filter(|path| state.is_none_or(|state| path[trial + 1] == state));
+                paths.map(|path| (0..seen).map(|t| step(&path, t)).product::<f64>() / states as f64).sum()
+            };
+            let (mut probabilities, mut gradient) = (densities.clone(), vec![0.0; parameters.len()]);
+            for (conditioning, seen) in [(Conditioning::Filtering, 3), (Conditioning::Smoothing, TRIALS)] {
+                chain = Transitions::new(states, &parameters);
+                let posterior =
+                    Posterior { conditioning, probabilities: &mut probabilities, scratch: &mut Vec::new() };
+                assert_relative_eq!(
+                    chain.log_likelihood(&series, Some(posterior)),
+                    exact(TRIALS, 0, None).ln(),
+                    epsilon = 1e-10
+                );
+                assert_relative_eq!(
+                    probabilities[TRIALS + 4],
+                    exact(seen, 2, Some(1)) / exact(seen, 2, None),
+                    epsilon = 1e-10
+                );
+            }
+            chain.add_gradient(&parameters, &mut gradient);
+            for (index, slope) in gradient.into_iter().enumerate() {
+                let [down, up] = [-1e-6, 1e-6].map(|step| {
+                    let mut moved = parameters.clone();
+                    moved[index] += step;
+                    Transitions::new(states, &moved).log_likelihood(&series, None)
+                });
+                assert_relative_eq!(slope, (up - down) / 2e-6, epsilon = 1e-6, max_relative = 1e-6);
+            }
+            let order: Vec<usize> = (1..states).chain([0]).collect();
+            let relabelled: Vec<f64> = permutation(&order).into_iter().map(|from| parameters[from]).collect();
+            assert_relative_eq!(
+                Transitions::new(states, &relabelled).matrix[0][1],
+                matrix[order[0]][order[1]],
+                epsilon = 1e-15
+            );
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Engines: from a model to draws from its posterior.
+//!
+//! Subjects are independent given the group level, so the exact engines are Gibbs samplers. A sweep moves
+//! each subject under its own block of the metric, then the group level, and then both together.
+
+mod chain;
+mod labels;
+mod laplace;
+mod monitor;
+mod options;
+mod runner;
+mod search;
+mod subject;
+mod transport;
+mod tuning;
+
+pub use monitor::{Monitor, Progress, Silent, Stage};
+pub use options::{Engine, FitOptions, Metric};
+
+use crate::diagnostics::Estimate;
+use crate::draws::Draws;
+use crate::error::{Result, error};
+use crate::model::Model;
+
+/// What an engine returns.
+pub(crate) struct Posterior {
+    pub engine: Engine,
+    pub draws: Draws,
+    /// What the sampler did at each draw.
+    pub statistics: Draws,
+    /// One for each column of the draws.
+    pub estimates: Vec<Estimate>,
+    pub warmup: usize,
+    /// How many iterations each kept draw stands for.
+    pub thinning: usize,
+    pub divergences: usize,
+    /// Reasons not to trust the draws, beyond what `estimates` show.
+    pub problems: Vec<String>,
+    /// The chains' last states, as JSON.
+    pub checkpoint: String,
+}
+
+/// Runs the engine that the options ask for, or the one that suits the model, on the current thread pool.
+pub(crate) fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Posterior> {
+    options.check(model)?;
+    if model.layout.size() == 0 {
+        return Err(error!("every parameter is fixed, so there is nothing to fit"));
+    }
+    match Engine::choose(options.engine, model.file.observation.abilities())? {
+        Engine::Map => laplace::run(model, options, monitor),
+        engine => runner::run(model, engine, options, monitor),
+    }
+}
+
+#[cfg(test)]
+mod tests;

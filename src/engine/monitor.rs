@@ -1,0 +1,46 @@
+//! Watching and stopping a fit.
+
+use super::Engine;
+
+/// What a fit is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// Searching for modes to start from.
+    Search,
+    /// Tuning the sampler.
+    Warmup,
+    /// Drawing.
+    Sampling,
+}
+
+/// How far a fit has come.
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    /// The engine at work.
+    pub engine: Engine,
+    /// The current stage.
+    pub stage: Stage,
+    /// The iterations of this stage that each chain has done.
+    pub done: usize,
+    /// Where the stage ends, or where convergence is next checked.
+    pub planned: usize,
+    /// The R-hat and effective sample size of the parameter that failed the last check.
+    pub worst: Option<(f64, f64)>,
+}
+
+/// Callbacks from a running fit. They are called between short stretches of work.
+pub trait Monitor: Sync {
+    /// Reports progress.
+    fn progress(&self, _progress: Progress) {}
+
+    /// Whether to stop now and keep the draws so far.
+    fn cancelled(&self) -> bool {
+        false
+    }
+}
+
+/// A monitor that does nothing.
+#[derive(Debug, Clone, Copy)]
+pub struct Silent;
+
+impl Monitor for Silent {}

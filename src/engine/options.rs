@@ -1,0 +1,125 @@
+//! What can be asked of a fit.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, error};
+use crate::model::Model;
+use crate::observation::Abilities;
+
+const MOST_CHAINS: usize = 64;
+const MOST_ITERATIONS: usize = 10_000_000;
+/// The most numbers that a fit of fixed length may keep: 8 GB of them.
+const MOST_NUMBERS: usize = 1_000_000_000;
+
+/// A way to compute a posterior.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Engine {
+    /// The No-U-Turn sampler within Gibbs.
+    Nuts,
+    /// Plain Hamiltonian Monte Carlo within Gibbs.
+    Hmc,
+    /// The mode, and a Laplace approximation about it.
+    Map,
+}
+
+impl Engine {
+    pub(super) fn choose(wanted: Option<Self>, abilities: Abilities) -> Result<Self> {
+        let engine = wanted.unwrap_or(Self::Nuts);
+        if abilities.density && abilities.gradient {
+            return Ok(engine);
+        }
+        Err(error!("the engine `{engine}` needs a density with a gradient, which this family lacks")
+            .help("it can still be simulated"))
+    }
+
+    /// Whether its draws are from the posterior itself.
+    pub fn is_exact(self) -> bool {
+        self != Self::Map
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The shape of each subject's block of the Hamiltonian metric.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Metric {
+    /// A dense block for each subject.
+    #[default]
+    #[cfg_attr(feature = "cli", value(alias = "block"))]
+    Dense,
+    /// Scales only.
+    Diagonal,
+}
+
+/// The settings of a fit. The defaults need no tuning.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FitOptions {
+    /// By default, the one that suits the model.
+    pub engine: Option<Engine>,
+    /// The shape of the metric.
+    pub metric: Metric,
+    /// One seed gives the same draws on any number of threads.
+    pub seed: u64,
+    /// By default, all cores.
+    pub threads: Option<usize>,
+    /// The number of chains.
+    pub chains: usize,
+    /// The warm-up iterations of each chain; by default as many as the model needs.
+    pub warmup: Option<usize>,
+    /// The draws of each chain; by default as many as convergence takes.
+    pub draws: Option<usize>,
+    /// The time limit; by default 30 minutes, or none if `draws` is given.
+    pub minutes: Option<f64>,
+}
+
+impl Default for FitOptions {
+    fn default() -> Self {
+        Self {
+            engine: None,
+            metric: Metric::Dense,
+            seed: 1,
+            threads: None,
+            chains: 4,
+            warmup: None,
+            draws: None,
+            minutes: None,
+        }
+    }
+}
+
+impl FitOptions {
+    pub(super) fn check(&self, model: &Model) -> Result<()> {
+        let counts = [
+            ("chains", Some(self.chains), 1..=MOST_CHAINS),
+            ("warmup", self.warmup, 0..=MOST_ITERATIONS),
+            ("draws", self.draws, 1..=MOST_ITERATIONS),
+        ];
+        if let Some((name, _, range)) =
+            counts.iter().find(|(_, count, range)| count.is_some_and(|count| !range.contains(&count)))
+        {
+            return Err(error!("`{name}` must be from {} to {}", range.start(), range.end()));
+        }
+        if self.minutes.is_some_and(|minutes| !(minutes > 0.0 && minutes <= 1e6)) {
+            return Err(error!("`minutes` must be above zero and at most a million"));
+        }
+        let columns = model.group_columns() + model.units.len() * model.layout.size();
+        if (self.chains * self.draws.unwrap_or(super::runner::MOST_KEPT)).saturating_mul(columns)
+            > MOST_NUMBERS
+        {
+            return Err(error!("the draws of {columns} parameters would take more than the limit of 8 GB")
+                .help("ask for fewer `draws` or `chains`"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! One subject's posterior given the group level, in unconstrained coordinates.
+
+use serde::{Deserialize, Serialize};
+
+use super::tuning::Tuning;
+use crate::math::banded::Gaussian;
+use crate::math::interval::Constrained;
+use crate::math::stats::add_scaled;
+use crate::model::{Model, Unit, relabelled};
+use crate::sampler::{Point, Target};
+
+/// The target of one unit's update.
+#[derive(Clone, Copy)]
+pub struct Conditional<'a> {
+    pub model: &'a Model,
+    pub unit: &'a Unit,
+    /// The law that the group level gives the leading coordinates. It has none if there is no group.
+    pub prior: &'a Gaussian,
+}
+
+/// A chain's hold on one unit.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Subject {
+    /// The position, with all of the log density that does not depend on the group level. A change in
+    /// the group therefore costs no likelihood.
+    pub local: Point,
+    pub tuning: Tuning,
+}
+
+impl Subject {
+    /// Renames the states. The tuning follows them, so the sampler is the same in any labelling.
+    pub fn relabel(&mut self, from: &[usize]) {
+        self.local.position = relabelled(&self.local.position, from);
+        self.local.gradient = relabelled(&self.local.gradient, from);
+        self.tuning.relabel(from);
+    }
+}
+
+impl Unit {
+    pub(super) fn constrain(&self, position: &[f64]) -> Vec<Constrained> {
+        self.bounds.iter().zip(position).map(|(bounds, &coordinate)| bounds.constrain(coordinate)).collect()
+    }
+
+    /// The unit's vector at a position.
+    pub(super) fn vector(&self, position: &[f64]) -> Vec<f64> {
+        self.bounds
+            .iter()
+            .zip(position)
+            .map(|(bounds, &coordinate)| bounds.constrain(coordinate).value)
+            .collect()
+    }
+
+    /// The position of a vector. It is not finite if the vector is out of bounds.
+    pub(super) fn position(&self, vector: &[f64]) -> Vec<f64> {
+        self.bounds.iter().zip(vector).map(|(bounds, &value)| bounds.unconstrain(value)).collect()
+    }
+
+    pub(super) fn log_jacobian(&self, position: &[f64]) -> f64 {
+        self.constrain(position).iter().map(|coordinate| coordinate.log_jacobian).sum()
+    }
+}
+
+impl Conditional<'_> {
+    /// The likelihood, the unit's own priors and the Jacobian, and the group's law too if `whole`.
+    fn density(&self, position: &[f64], gradient: &mut [f64], whole: bool) -> f64 {
+        let constrained = self.unit.constrain(position);
+        let vector: Vec<f64> = constrained.iter().map(|coordinate| coordinate.value).collect();
+        gradient.fill(0.0);
+        if !self.unit.bounds.iter().zip(&vector).all(|(bounds, &value)| bounds.surrounds(value)) {
+            return f64::NEG_INFINITY;
+        }
+        let mut total = self.model.unit_log_likelihood(self.unit, &vector, Some(gradient));
+        for (law, index) in self.model.own_priors.iter().zip(self.model.pooled()..) {
+            let (log_density, slope) = law.log_density_with_slope(vector[index]);
+            total += log_density;
+            gradient[index] += slope;
+        }
+        if whole {
+            total += self.prior.log_density_with(&vector, gradient);
+        }
+        for (slope, coordinate) in gradient.iter_mut().zip(&constrained) {
+            *slope = *slope * coordinate.slope + coordinate.log_jacobian_slope;
+            total += coordinate.log_jacobian;
+        }
+        total
+    }
+
+    /// The part of the density that does not depend on the group level, at a position.
+    pub fn local(&self, position: Vec<f64>) -> Point {
+        (|position: &[f64], gradient: &mut [f64]| self.density(position, gradient, false)).point(position)
+    }
+
+    fn add_group(&self, mut point: Point, sign: f64) -> Point {
+        let constrained = self.unit.constrain(&point.position);
+        let vector: Vec<f64> = constrained.iter().map(|coordinate| coordinate.value).collect();
+        let mut pull = vec![0.0; vector.len()];
+        point.log_density += sign * self.prior.log_density_with(&vector, &mut pull);
+        pull.iter_mut().zip(&constrained).for_each(|(pull, coordinate)| *pull *= coordinate.slope);
+        add_scaled(&mut point.gradient, sign, &pull);
+        point
+    }
+
+    /// A local point as a point of this target.
+    pub fn with_group(&self, local: &Point) -> Point {
+        self.add_group(local.clone(), 1.0)
+    }
+
+    /// A point of this target as a local point.
+    pub fn without_group(&self, point: Point) -> Point {
+        self.add_group(point, -1.0)
+    }
+}
+
+impl Target for Conditional<'_> {
+    fn evaluate(&self, position: &[f64], gradient: &mut [f64]) -> f64 {
+        self.density(position, gradient, true)
+    }
+
+    fn has_walls(&self) -> bool {
+        self.model.has_walls
+    }
+}

@@ -1,0 +1,5 @@
+//! The `driftwalk` command.
+
+fn main() -> std::process::ExitCode {
+    driftwalk::cli::main()
+}

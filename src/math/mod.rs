@@ -1,0 +1,11 @@
+//! Numerical building blocks: vector lanes, special functions, quadrature, small matrices and random streams.
+
+pub mod banded;
+pub mod elementary;
+pub mod interval;
+pub mod lanes;
+pub mod normal;
+pub mod quadrature;
+pub mod random;
+pub mod slice;
+pub mod stats;

@@ -1,0 +1,241 @@
+//! A subject's log likelihood and its gradient: the observation model, summed over any hidden states.
+
+use std::cell::RefCell;
+
+use super::Model;
+use super::sheet::{Cell, Inputs, Sheet, grown};
+use super::unit::{Series, Unit};
+use crate::dynamics::switching::{self, Conditioning, Posterior, Transitions};
+use crate::math::elementary::exp_or_tiny;
+use crate::math::lanes::*;
+use crate::observation::Output;
+
+/// A state this much less likely than the best on a trial counts as impossible there.
+const NEGLIGIBLE: f64 = -300.0;
+
+#[derive(Default)]
+struct Scratch {
+    values: Vec<f64>,
+    cells: Vec<Cell>,
+    densities: Vec<f64>,
+    derivatives: Vec<f64>,
+    probabilities: Vec<f64>,
+    forward: Vec<f64>,
+}
+
+thread_local! {
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+/// Lends this thread's buffers. They are taken out meanwhile, so an observation model may use threads itself.
+fn with_scratch<T>(work: impl FnOnce(&mut Scratch) -> T) -> T {
+    let mut scratch = SCRATCH.take();
+    let result = work(&mut scratch);
+    SCRATCH.set(scratch);
+    result
+}
+
+impl Model {
+    pub(super) fn inputs<'a>(&'a self, point: &'a [f64], state: usize) -> Inputs<'a> {
+        Inputs { regressions: &self.regressions, point, map: &self.layout.maps[state] }
+    }
+
+    /// The log likelihood of a unit's vector. Its gradient is added to `gradient`.
+    pub(crate) fn unit_log_likelihood(
+        &self,
+        unit: &Unit,
+        point: &[f64],
+        mut gradient: Option<&mut [f64]>,
+    ) -> f64 {
+        let total = with_scratch(|scratch| {
+            let mut total = 0.0;
+            for series in &unit.series {
+                let gradient = gradient.as_deref_mut();
+                total += dispatch!(level(), simd => if self.layout.switches() {
+                    self.switching(simd, series, point, scratch, gradient)
+                } else {
+                    self.unchanging(simd, &series.sheets, self.inputs(point, 0), scratch, gradient)
+                });
+            }
+            total
+        });
+        if total.is_finite() { total } else { f64::NEG_INFINITY }
+    }
+
+    #[inline(always)]
+    fn unchanging<S: Simd>(
+        &self,
+        simd: S,
+        sheets: &[Sheet],
+        inputs: Inputs<'_>,
+        scratch: &mut Scratch,
+        mut gradient: Option<&mut [f64]>,
+    ) -> f64 {
+        let mut total = 0.0;
+        for sheet in sheets {
+            let cells = grown(&mut scratch.cells, sheet.cell_count());
+            let log_density = grown(&mut scratch.densities, sheet.lanes());
+            let derivatives = grown(&mut scratch.derivatives, sheet.gradient_size() + WIDTH);
+            let columns = sheet.columns(simd, inputs, cells, &mut scratch.values);
+            sheet.evaluate(
+                &*self.file.observation,
+                columns,
+                cells,
+                Output { log_density, gradient: gradient.is_some().then_some(&mut *derivatives) },
+            );
+            total += sum(simd, log_density);
+            if !total.is_finite() {
+                break;
+            }
+            if let Some(gradient) = gradient.as_deref_mut() {
+                sheet.pull_back(simd, inputs, cells, derivatives, None, gradient);
+            }
+        }
+        total
+    }
+
+    /// Leaves each state's log densities in the scratch, `series.stride()` apart.
+    #[inline(always)]
+    fn log_densities<S: Simd>(
+        &self,
+        simd: S,
+        series: &Series,
+        point: &[f64],
+        scratch: &mut Scratch,
+        with_gradient: bool,
+    ) {
+        let states = self.layout.states();
+        let room = |size: fn(&Sheet) -> usize| states * series.sheets.iter().map(size).sum::<usize>();
+        let mut cells = grown(&mut scratch.cells, room(Sheet::cell_count));
+        let mut derivatives = grown(&mut scratch.derivatives, room(Sheet::gradient_size) + WIDTH);
+        for (state, mut log_density) in
+            grown(&mut scratch.densities, states * series.stride()).chunks_mut(series.stride()).enumerate()
+        {
+            for sheet in &series.sheets {
+                let columns = sheet.columns(simd, self.inputs(point, state), cells, &mut scratch.values);
+                let output = Output { log_density, gradient: with_gradient.then_some(&mut *derivatives) };
+                sheet.evaluate(&*self.file.observation, columns, cells, output);
+                cells = &mut cells[sheet.cell_count()..];
+                derivatives = &mut derivatives[sheet.gradient_size()..];
+                log_density = &mut log_density[sheet.lanes()..];
+            }
+            // Missing trials are placed here.
+            log_density.fill(0.0);
+        }
+    }
+
+    /// Turns log densities into densities relative to each trial's best state, and returns the log of what was taken out.
+    #[inline(always)]
+    fn relative_densities<S: Simd>(&self, simd: S, stride: usize, densities: &mut [f64]) -> f64 {
+        let (zero, mut total) = (splat(simd, 0.0), splat(simd, 0.0));
+        for at in (0..stride).step_by(WIDTH) {
+            let mut best = load(simd, densities, at);
+            for state in 1..self.layout.states() {
+                best = best.max(load(simd, densities, state * stride + at));
+            }
+            total += best;
+            for state in 0..self.layout.states() {
+                let gap = load(simd, densities, state * stride + at) - best;
+                store(gap.simd_gt(NEGLIGIBLE).select(exp_or_tiny(gap), zero), densities, state * stride + at);
+            }
+        }
+        total.reduce_sum()
+    }
+
+    #[inline(always)]
+    fn hidden_chain<S: Simd>(
+        &self,
+        simd: S,
+        series: &Series,
+        point: &[f64],
+        scratch: &mut Scratch,
+        wanted: Option<Conditioning>,
+    ) -> (f64, Transitions) {
+        let (states, stride) = (self.layout.states(), series.stride());
+        let scale = self.relative_densities(simd, stride, &mut scratch.densities);
+        let mut chain = Transitions::new(states, &point[self.layout.slots.len()..]);
+        let probabilities = grown(&mut scratch.probabilities, states * stride);
+        let posterior = wanted.map(|conditioning| Posterior {
+            conditioning,
+            probabilities,
+            scratch: &mut scratch.forward,
+        });
+        let series = switching::Series { densities: &scratch.densities, stride, places: &series.places };
+        (scale + chain.log_likelihood(&series, posterior), chain)
+    }
+
+    #[inline(always)]
+    fn switching<S: Simd>(
+        &self,
+        simd: S,
+        series: &Series,
+        point: &[f64],
+        scratch: &mut Scratch,
+        gradient: Option<&mut [f64]>,
+    ) -> f64 {
+        self.log_densities(simd, series, point, scratch, gradient.is_some());
+        let (total, chain) = self.hidden_chain(
+            simd,
+            series,
+            point,
+            scratch,
+            gradient.is_some().then_some(Conditioning::Smoothing),
+        );
+        let Some(gradient) = gradient.filter(|_| total.is_finite()) else { return total };
+        let first = self.layout.slots.len();
+        chain.add_gradient(&point[first..], &mut gradient[first..]);
+        let (mut cells, mut derivatives) = (&scratch.cells[..], &scratch.derivatives[..]);
+        for state in 0..self.layout.states() {
+            let mut weights = &scratch.probabilities[state * series.stride()..];
+            for sheet in &series.sheets {
+                sheet.pull_back(simd, self.inputs(point, state), cells, derivatives, Some(weights), gradient);
+                (cells, derivatives, weights) = (
+                    &cells[sheet.cell_count()..],
+                    &derivatives[sheet.gradient_size()..],
+                    &weights[sheet.lanes()..],
+                );
+            }
+        }
+        total
+    }
+
+    /// Each state's probability on each trial of a series, trial by trial.
+    pub(crate) fn state_probabilities(
+        &self,
+        series: &Series,
+        point: &[f64],
+        conditioning: Conditioning,
+    ) -> Vec<f64> {
+        with_scratch(|scratch| {
+            dispatch!(level(), simd => {
+                self.log_densities(simd, series, point, scratch, false);
+                self.hidden_chain(simd, series, point, scratch, Some(conditioning));
+            });
+            let trial = |&place: &u32| {
+                scratch.probabilities[place as usize..]
+                    .iter()
+                    .step_by(series.stride())
+                    .take(self.layout.states())
+            };
+            series.places.iter().flat_map(trial).copied().collect()
+        })
+    }
+
+    /// The table row of the first trial that is impossible in every state.
+    pub(crate) fn impossible_row(&self, unit: &Unit, point: &[f64]) -> Option<usize> {
+        let impossible = |series: &Series| {
+            with_scratch(|scratch| {
+                self.log_densities(fearless_simd::Fallback::new(), series, point, scratch, false);
+                let in_state = |place: u32, state: usize| {
+                    scratch.densities[state * series.stride() + place as usize].is_finite()
+                };
+                let trial = series
+                    .places
+                    .iter()
+                    .position(|&place| !(0..self.layout.states()).any(|state| in_state(place, state)))?;
+                Some(self.trials.subjects[series.subject].rows[trial])
+            })
+        };
+        unit.series.iter().find_map(impossible)
+    }
+}

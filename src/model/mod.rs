@@ -1,0 +1,105 @@
+//! A model joined to its data: where the observation model, the dynamics and the population meet.
+
+mod assemble;
+mod coefficient;
+mod contrast;
+mod design;
+mod document;
+mod file;
+mod formula;
+mod identify;
+mod layout;
+mod likelihood;
+mod predictor;
+mod record;
+mod sheet;
+mod simulate;
+mod unit;
+
+pub use file::ModelFile;
+pub(crate) use file::Pooling;
+pub(crate) use layout::relabelled;
+pub(crate) use record::State;
+pub use simulate::Values;
+pub(crate) use unit::Unit;
+
+use crate::data::{Needs, Table, Trials};
+use crate::error::Result;
+use crate::observation::Structure;
+use crate::population::Population;
+use crate::prior::Law;
+
+/// A model file joined to a table: everything that a fit or a simulation needs. An invalid one cannot be built.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) file: ModelFile,
+    pub(crate) trials: Trials,
+    /// One for each of the observation model's parameters.
+    pub(crate) regressions: Vec<coefficient::Regression>,
+    pub(crate) coefficients: Vec<coefficient::Coefficient>,
+    pub(crate) layout: layout::Layout,
+    pub(crate) pooling: Pooling,
+    /// The law of the leading coordinates of each unit's vector, under partial pooling.
+    pub(crate) population: Option<Population>,
+    /// The independent priors of the remaining coordinates.
+    pub(crate) own_priors: Vec<Law>,
+    pub(crate) units: Vec<Unit>,
+    /// Whether the density drops to zero somewhere inside the coordinates' bounds.
+    pub(crate) has_walls: bool,
+    /// The formulas' variables, each with its levels if it is a factor.
+    pub(crate) predictors: Vec<(String, Option<Vec<String>>)>,
+    /// What the reader should know about how the data and the model were understood.
+    pub(crate) notes: Vec<String>,
+}
+
+impl Model {
+    /// Joins a model file to data.
+    pub fn new(file: ModelFile, data: Table) -> Result<Self> {
+        Self::with_table(file, data, true)
+    }
+
+    /// Joins a model file to a design to simulate. Any outcomes in the table only name the responses.
+    pub fn for_design(file: ModelFile, design: Table) -> Result<Self> {
+        Self::with_table(file, design, false)
+    }
+
+    fn with_table(file: ModelFile, table: Table, outcomes: bool) -> Result<Self> {
+        let boundaries = file.observation.structure() == Structure::Boundaries;
+        let trials = Trials::read(
+            table,
+            &file.roles,
+            Needs { boundaries, omissions: file.observation.abilities().omissions, outcomes },
+        )?;
+        assemble::model(file, trials)
+    }
+
+    /// What the reader should know about how the data and the model were understood.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The number of a subject's parameters.
+    pub fn subject_size(&self) -> usize {
+        self.layout.size()
+    }
+
+    fn accumulators(&self) -> usize {
+        if self.file.observation.structure() == Structure::Race { self.trials.responses.len() } else { 1 }
+    }
+
+    /// How many leading coordinates of a unit's vector the population governs.
+    pub(crate) fn pooled(&self) -> usize {
+        self.layout.size() - self.own_priors.len()
+    }
+
+    /// The same model and design with other outcomes.
+    #[cfg(test)]
+    pub(crate) fn with_outcomes(mut self, outcomes: Vec<crate::data::Outcome>) -> Result<Self> {
+        self.trials.outcomes = outcomes;
+        self.units = self.build_units()?;
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,246 @@
+//! Drawing parameters, hidden states and outcomes from a model.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::predictor::Scope;
+use super::record::State;
+use super::sheet::{Sheet, grown};
+use super::{Model, ModelFile};
+use crate::data::{Outcome, Table};
+use crate::draws::Variable;
+use crate::dynamics::switching::Transitions;
+use crate::error::{Result, error};
+use crate::math::lanes::{dispatch, level};
+use crate::math::random::{self, Key, Stream};
+use crate::observation::Structure;
+
+/// The most trials of a generated design.
+const MOST_TRIALS: usize = 20_000_000;
+
+/// Parameter values by name, as a run's summary names them.
+///
+/// A name without brackets sets every element of its array, and one without its subject sets every
+/// subject. The more exact name wins.
+#[derive(Debug, Clone, Default)]
+pub struct Values(pub HashMap<String, f64>);
+
+/// The outcome and the hidden state of each row of the table.
+pub struct Trajectory {
+    pub outcomes: Vec<Outcome>,
+    pub states: Vec<usize>,
+}
+
+impl ModelFile {
+    /// A design of subjects and trials with random stimuli, for a model whose formulas name no column.
+    pub fn plain_design(&self, subjects: usize, trials: usize, seed: u64) -> Result<Table> {
+        let structure = self.observation.structure();
+        let names = self
+            .parameters
+            .iter()
+            .flat_map(|spec| spec.formula.names().into_iter().map(move |name| (name, spec)))
+            .collect_vec();
+        if let Some((name, spec)) = names.iter().find(|(name, _)| !Scope::supplies(structure, name)) {
+            return Err(error!("the formula needs the column `{name}`")
+                .at(&spec.place)
+                .help("give a design that has it, with `--like FILE`"));
+        }
+        if !(1..=MOST_TRIALS).contains(&subjects.saturating_mul(trials))
+            || (self.roles.one_series && subjects > 1)
+        {
+            return Err(error!(
+                "a design needs 1 to {MOST_TRIALS} trials in all, and only one subject under `subject = false`"
+            ));
+        }
+        let rows = || (1..=subjects).cartesian_product(1..=trials);
+        let mut table = Table::new("the design");
+        table.set(self.roles.name("subject"), rows().map(|(subject, _)| subject))?;
+        table.set(
+            self.roles.stated("time").map_or("trial", |time| &time.text),
+            rows().map(|(_, trial)| trial),
+        )?;
+        if self.roles.stated("block").is_some() {
+            table.set(self.roles.name("block"), rows().map(|_| 1))?;
+        }
+        let declared = self.roles.levels_of(self.roles.name("response")).or(self.roles.levels_of("response"));
+        let responses = match (declared, &self.roles.upper) {
+            (Some(declared), _) => declared.names.clone(),
+            (None, _) if structure == Structure::Race => vec!["1".into(), "2".into()],
+            (None, upper) => {
+                crate::data::boundary_pair(upper.as_ref().map_or("upper", |upper| &upper.text)).into()
+            }
+        };
+        if structure == Structure::Race
+            || !names.is_empty()
+            || self
+                .roles
+                .stated("stimulus")
+                .or(self.roles.stated("correct"))
+                .or(self.roles.stated("error"))
+                .is_some()
+        {
+            let (mut stream, even) = (Key::new(seed).named("stimuli").stream(), vec![1.0; responses.len()]);
+            // Every response comes up once, in order, so that all are known.
+            let pick = |row: usize| {
+                &responses[if row < responses.len() { row } else { random::categorical(&mut stream, &even) }]
+            };
+            table.set(self.roles.name("stimulus"), (0..subjects * trials).map(pick))?;
+        }
+        Ok(table)
+    }
+}
+
+impl Model {
+    /// For each column, the names that can set it, most exact first.
+    fn aliases(&self) -> Vec<Vec<String>> {
+        let of_variable = |variable: Variable| {
+            let shared = Variable::new(
+                &variable.name,
+                variable.axes.iter().filter(|axis| axis.name != "subject").cloned().collect(),
+            )
+            .names();
+            let names = variable.names().into_iter().zip(shared.into_iter().cycle());
+            names.map(|(exact, shared)| vec![exact, shared, variable.name.clone()]).collect_vec()
+        };
+        self.variables().into_iter().flat_map(of_variable).collect()
+    }
+
+    /// The first of these names that sets nothing in this model, as an error.
+    pub(crate) fn check_values(&self, values: &Values) -> Result<()> {
+        let aliases = self.aliases();
+        let known: HashSet<&String> = aliases.iter().flatten().collect();
+        match values.0.keys().sorted().find(|name| !known.contains(name)) {
+            Some(name) => Err(error!("`{name}` is not a parameter of this model")
+                .suggest(name, aliases.iter().flatten().unique())),
+            None => Ok(()),
+        }
+    }
+
+    /// The given values, with all others drawn from the prior given them. Also returns the arrays that had any drawn.
+    pub(crate) fn draw_state(&self, values: &Values, key: Key) -> Result<(State, Vec<String>)> {
+        let aliases = self.aliases();
+        let mut given = aliases
+            .iter()
+            .map(|names| names.iter().find_map(|name| values.0.get(name).copied()))
+            .collect_vec();
+        let (size, group_columns) = (self.pooled(), self.group_columns());
+        // Stated SDs come with no correlation but what is stated too.
+        if given[size..group_columns].iter().any(Option::is_some) {
+            given[2 * size..group_columns].iter_mut().for_each(|value| *value = value.or(Some(0.0)));
+        }
+        let drawn = aliases
+            .iter()
+            .zip(&given)
+            .filter(|(_, given)| given.is_none())
+            .map(|(names, _)| names[2].clone())
+            .dedup()
+            .collect();
+
+        let mut stream = key.named("group").stream();
+        let mut state = State {
+            group: self.population.as_ref().map(|population| population.draw_group(&mut stream)),
+            units: Vec::new(),
+        };
+        if given[..group_columns].iter().any(Option::is_some) {
+            state.units = vec![vec![1.0; self.layout.size()]; self.units.len()];
+            state.group = self.group_of(
+                &self
+                    .record(&state)
+                    .iter()
+                    .zip(&given)
+                    .map(|(&drawn, given)| given.unwrap_or(drawn))
+                    .collect_vec(),
+            )?;
+        }
+        state.units = (0..self.units.len())
+            .map(|unit| self.draw_unit(&state, &mut key.named("unit").branch(unit).stream()))
+            .collect::<Result<_>>()?;
+        for ((unit, coordinate), column) in self.unit_columns().into_iter().zip(group_columns..) {
+            let Some(value) = given[column] else { continue };
+            let bounds = self
+                .layout
+                .slots
+                .get(coordinate)
+                .map_or(crate::Interval::UNIT, |slot| self.coefficients[slot.coefficient].bounds);
+            state.units[unit][coordinate] = self.link_of(coordinate).apply(value);
+            if !bounds.contains(state.units[unit][coordinate]) {
+                return Err(error!("`{}` cannot be {value}", aliases[column][0])
+                    .help("a subject's values are on the natural scale, and must be within their bounds"));
+            }
+        }
+        Ok((state, drawn))
+    }
+
+    fn draw_unit(&self, state: &State, stream: &mut Stream) -> Result<Vec<f64>> {
+        let pooled = self.population.as_ref().zip(state.group.as_ref());
+        let mut point = pooled
+            .map(|(population, group)| population.draw_subject(group, stream, |_| ()))
+            .transpose()?
+            .unwrap_or_default();
+        point.extend(self.own_priors.iter().map(|law| law.draw(stream)));
+        Ok(point)
+    }
+
+    /// Simulates every row of the table.
+    pub(crate) fn simulate(&self, state: &State, key: Key) -> Result<Trajectory> {
+        let series = self
+            .units
+            .iter()
+            .zip(&state.units)
+            .flat_map(|(unit, point)| unit.series.iter().map(move |series| (series.subject, point)));
+        let simulate = |&(subject, point): &(usize, &Vec<f64>)| {
+            self.simulate_subject(subject, point, &mut key.named("trials").branch(subject).stream())
+        };
+        let results: Vec<_> = series.collect_vec().par_iter().map(simulate).collect();
+        let rows = self.trials.table.len();
+        let mut trajectory = Trajectory { outcomes: vec![Outcome::Missing; rows], states: vec![0; rows] };
+        for result in results {
+            for (row, state, outcome) in result? {
+                (trajectory.states[row], trajectory.outcomes[row]) = (state, outcome);
+            }
+        }
+        Ok(trajectory)
+    }
+
+    /// The row, state and outcome of each of a subject's trials.
+    fn simulate_subject(
+        &self,
+        subject: usize,
+        point: &[f64],
+        stream: &mut Stream,
+    ) -> Result<Vec<(usize, usize, Outcome)>> {
+        let rows = &self.trials.subjects[subject].rows;
+        let states = match self.layout.states() {
+            1 => vec![0; rows.len()],
+            states => {
+                Transitions::new(states, &point[self.layout.slots.len()..]).simulate(rows.len(), stream)
+            }
+        };
+        let (mut results, mut cells, mut values) = (Vec::with_capacity(rows.len()), Vec::new(), Vec::new());
+        for state in 0..self.layout.states() {
+            let own =
+                rows.iter().zip(&states).filter(|(_, own)| **own == state).map(|(&row, _)| row).collect_vec();
+            for sheet in Sheet::split(&self.regressions, self.accumulators(), &own, |_| Outcome::Missing) {
+                let cells = grown(&mut cells, sheet.cell_count());
+                let columns = dispatch!(level(), simd => sheet.columns(simd, self.inputs(point, state), cells, &mut values));
+                let mut outcomes = vec![Outcome::Missing; sheet.rows.len()];
+                self.file.observation.simulate(&columns, stream, &mut outcomes);
+                let failed = |outcome: &Outcome| match outcome {
+                    Outcome::Omission => !self.file.observation.abilities().omissions,
+                    _ => !outcome.rt().is_some_and(f64::is_finite),
+                };
+                if let Some(trial) = sheet.out_of_range(cells).next().or(outcomes.iter().position(failed)) {
+                    return Err(error!("these values take a parameter out of its range on this trial")
+                        .at(self.trials.table.place(sheet.rows[trial] as usize))
+                        .help("use a link that keeps it in range, narrower priors, or other values"));
+                }
+                results.extend(
+                    sheet.rows.iter().zip(outcomes).map(|(&row, outcome)| (row as usize, state, outcome)),
+                );
+            }
+        }
+        Ok(results)
+    }
+}

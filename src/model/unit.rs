@@ -1,0 +1,167 @@
+//! A unit: the trials that share one vector of parameters. It is a subject, or under complete pooling all of them.
+
+use std::collections::HashMap;
+
+use super::Model;
+use super::file::Pooling;
+use super::sheet::Sheet;
+use crate::data::Outcome;
+use crate::error::{Result, error};
+use crate::math::interval::Interval;
+use crate::math::lanes::{WIDTH, padded};
+use crate::math::random::{self, Stream};
+
+/// How many starting points are tried before the data count as impossible.
+const MOST_STARTS: usize = 300;
+
+/// One subject's trials.
+#[derive(Debug, Clone)]
+pub struct Series {
+    pub subject: usize,
+    pub(super) sheets: Vec<Sheet>,
+    /// Where each trial, in the order of time, is among the sheets' lanes. Missing trials come after them.
+    pub(super) places: Vec<u32>,
+    stride: usize,
+}
+
+impl Series {
+    /// The number of places, with a vector's worth to spare.
+    pub(super) fn stride(&self) -> usize {
+        self.stride
+    }
+}
+
+/// A coordinate that one trial's RT bounds from above.
+#[derive(Debug, Clone, Copy)]
+pub struct Cap {
+    pub coordinate: usize,
+    pub row: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Unit {
+    pub label: String,
+    pub series: Vec<Series>,
+    /// Where each coordinate can lie, given its bounds, its prior and the data.
+    pub bounds: Vec<Interval>,
+    pub caps: Vec<Cap>,
+    fastest: f64,
+}
+
+impl Model {
+    pub(super) fn build_units(&self) -> Result<Vec<Unit>> {
+        let subjects = 0..self.trials.subjects.len();
+        if self.pooling == Pooling::Complete {
+            return Ok(vec![self.unit("all", subjects.collect())?]);
+        }
+        subjects.map(|subject| self.unit(&self.trials.subjects[subject].id, vec![subject])).collect()
+    }
+
+    fn series(&self, subject: usize) -> Series {
+        let (rows, outcomes) = (&self.trials.subjects[subject].rows, &self.trials.outcomes);
+        let seen: Vec<usize> =
+            rows.iter().copied().filter(|&row| outcomes[row] != Outcome::Missing).collect();
+        let sheets = Sheet::split(&self.regressions, self.accumulators(), &seen, |row| outcomes[row]);
+        let (mut lanes, mut next) = (HashMap::with_capacity(seen.len()), 0);
+        for sheet in &sheets {
+            lanes.extend(sheet.rows.iter().copied().zip(next..));
+            next += sheet.lanes() as u32;
+        }
+        let place = |&row: &usize| {
+            lanes.get(&(row as u32)).copied().unwrap_or_else(|| {
+                next += 1;
+                next - 1
+            })
+        };
+        let places = rows.iter().map(place).collect();
+        Series { subject, sheets, places, stride: padded(next as usize) + WIDTH }
+    }
+
+    fn unit(&self, label: &str, subjects: Vec<usize>) -> Result<Unit> {
+        let rows = subjects.iter().flat_map(|&subject| &self.trials.subjects[subject].rows);
+        let responses: Vec<(usize, usize, f64)> = rows
+            .filter_map(|&row| {
+                self.trials.outcomes[row]
+                    .response()
+                    .zip(self.trials.outcomes[row].rt())
+                    .map(|(given, rt)| (row, given, rt))
+            })
+            .collect();
+        let pooled = self.population.iter().flat_map(|population| population.bounds.iter().copied());
+        let mut bounds: Vec<Interval> =
+            pooled.chain(self.own_priors.iter().map(|law| law.support())).collect();
+        let mut caps = vec![None; bounds.len()];
+        // A non-decision time that is one coefficient, in every state, must stay below its trials' RTs.
+        for regression in self.regressions.iter().filter(|regression| regression.parameter.below_rt) {
+            for &(row, given, rt) in &responses {
+                let pattern = &regression.patterns[regression.cases.get(row, given)];
+                let [(coefficient, 1.0)] = pattern.weights[..] else { continue };
+                let (coordinate, ceiling) =
+                    (self.layout.maps[0][coefficient], regression.link.apply(rt) - pattern.offset);
+                if self.layout.slots[coordinate].state.is_none() && ceiling < bounds[coordinate].high {
+                    (bounds[coordinate].high, caps[coordinate]) = (ceiling, Some(Cap { coordinate, row }));
+                }
+                if bounds[coordinate].is_empty() {
+                    return Err(error!(
+                        "this RT is faster than the bounds or the prior of `{}` allow",
+                        self.coefficients[coefficient].name
+                    )
+                    .at(self.trials.table.place(row))
+                    .help("lower the bound, or remove the trial if it is a fast guess"));
+                }
+            }
+        }
+        Ok(Unit {
+            label: label.into(),
+            series: subjects.into_iter().map(|subject| self.series(subject)).collect(),
+            bounds,
+            caps: caps.into_iter().flatten().collect(),
+            fastest: responses.iter().map(|response| response.2).fold(f64::INFINITY, f64::min),
+        })
+    }
+
+    /// A random plausible vector at which the unit's data are possible.
+    pub(crate) fn scattered_start(&self, unit: &Unit, stream: &mut Stream) -> Result<Vec<f64>> {
+        let mut point = Vec::new();
+        for attempt in 0..MOST_STARTS {
+            // Effects shrink towards zero, and after that the search widens to the whole prior.
+            let shrink = 0.7f64.powi(attempt as i32 % 20);
+            let coordinate = |(index, bounds): (usize, &Interval)| {
+                let range = self.layout.slots.get(index).map_or(Interval::new(0.7, 0.95), |slot| {
+                    let coefficient = &self.coefficients[slot.coefficient];
+                    let early =
+                        coefficient.link.apply_to(Interval::new(0.3 * unit.fastest, 0.9 * unit.fastest));
+                    match coefficient.is_level {
+                        true if self.regressions[coefficient.parameter].parameter.below_rt
+                            && early.width().is_finite() =>
+                        {
+                            early
+                        }
+                        true => coefficient.start,
+                        false if attempt < 40 => {
+                            Interval::new(shrink * coefficient.start.low, shrink * coefficient.start.high)
+                        }
+                        false => Interval::new(-shrink * coefficient.spread, shrink * coefficient.spread),
+                    }
+                });
+                let (usable, fraction) = (range.intersect(*bounds), random::uniform(stream));
+                let reach = (range.width().max(1e-6)).min(bounds.width()) * fraction * shrink;
+                match usable.is_empty() {
+                    false => usable.at(fraction),
+                    true if bounds.low >= range.high => bounds.low + reach,
+                    true => bounds.high - reach,
+                }
+            };
+            point = unit.bounds.iter().enumerate().map(coordinate).collect();
+            if self.unit_log_likelihood(unit, &point, None).is_finite() {
+                return Ok(point);
+            }
+        }
+        let error = error!("no parameter values were found that make this trial of subject `{}` possible", unit.label)
+            .help("look for a fixed or bounded t0 above its RT, or a formula that cannot keep its parameter in range");
+        Err(self
+            .impossible_row(unit, &point)
+            .into_iter()
+            .fold(error, |error, row| error.at(self.trials.table.place(row))))
+    }
+}

@@ -1,0 +1,300 @@
+//! Covariance matrices and their priors.
+//!
+//! Where a covariance must be a point of the whole space, its coordinates are the log SDs followed, row
+//! by row, by the inverse hyperbolic tangents of the canonical partial correlations (Lewandowski,
+//! Kurowicka & Joe 2009). Every prior has a normalised density in those coordinates.
+
+use std::f64::consts::LN_2;
+
+use itertools::Itertools;
+use libm::lgamma;
+use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
+
+use super::{InverseWishart, Scatter};
+use crate::math::random::{self, Stream};
+use crate::math::slice;
+use crate::prior::Law;
+
+/// A positive definite matrix, held as its lower Cholesky factor.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Covariance(DMatrix<f64>);
+
+impl Covariance {
+    pub fn from_factor(factor: DMatrix<f64>) -> Option<Self> {
+        let sound = factor.iter().all(|value| value.is_finite())
+            && factor.diagonal().iter().all(|&value| value > 0.0);
+        sound.then_some(Self(factor))
+    }
+
+    pub fn from_matrix(matrix: DMatrix<f64>) -> Option<Self> {
+        Self::from_factor(matrix.cholesky()?.unpack())
+    }
+
+    pub fn diagonal(sds: Vec<f64>) -> Self {
+        Self(DMatrix::from_diagonal(&DVector::from_vec(sds)))
+    }
+
+    /// From the log SDs alone if there are only `size` coordinates.
+    pub fn from_coordinates(size: usize, coordinates: &[f64]) -> Self {
+        let mut factor = DMatrix::zeros(size, size);
+        let mut partials = coordinates[size..].iter();
+        for row in 0..size {
+            let mut left = coordinates[row].exp();
+            for (column, partial) in (0..row).zip(partials.by_ref()) {
+                factor[(row, column)] = left * partial.tanh();
+                left /= partial.cosh();
+            }
+            factor[(row, row)] = left;
+        }
+        Self(factor)
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.nrows()
+    }
+
+    pub fn matrix(&self) -> DMatrix<f64> {
+        &self.0 * self.0.transpose()
+    }
+
+    pub fn precision(&self) -> DMatrix<f64> {
+        let mut inverse = DMatrix::identity(self.size(), self.size());
+        self.0.solve_lower_triangular_unchecked_mut(&mut inverse);
+        inverse.tr_mul(&inverse)
+    }
+
+    pub fn sds(&self) -> Vec<f64> {
+        self.0.row_iter().map(|row| row.norm()).collect()
+    }
+
+    pub fn log_determinant(&self) -> f64 {
+        2.0 * self.0.diagonal().iter().map(|value| value.ln()).sum::<f64>()
+    }
+
+    pub fn draw_about(&self, mean: &[f64], stream: &mut Stream) -> Vec<f64> {
+        let noise = &self.0 * DVector::from_vec(random::normals(stream, self.size()));
+        noise.iter().zip(mean).map(|(noise, mean)| noise + mean).collect()
+    }
+
+    /// The log likelihood of vectors with this scatter about their mean, without its constant.
+    pub fn log_likelihood(&self, scatter: &Scatter) -> f64 {
+        -0.5 * (scatter.count * self.log_determinant() + self.precision().dot(&scatter.products))
+    }
+
+    /// Each partial coordinate with its column, row by row.
+    fn partials(&self) -> Vec<(usize, f64)> {
+        let mut partials = Vec::new();
+        for row in 0..self.size() {
+            let (start, mut left) = (partials.len(), self.0[(row, row)]);
+            for column in (0..row).rev() {
+                partials.push((column, (self.0[(row, column)] / left).asinh()));
+                left = left.hypot(self.0[(row, column)]);
+            }
+            partials[start..].reverse();
+        }
+        partials
+    }
+
+    /// The sum over columns `c` of `(power - c / 2) ln(1 - z^2)` for the partial correlations `z`.
+    fn log_partial_kernel(&self, power: f64) -> f64 {
+        let mut total = 0.0;
+        for row in 1..self.size() {
+            // The logs of the squared lengths that remain along the row telescope.
+            let (mut left, mut product) = (self.0[(row, row)].powi(2), 0.0);
+            for column in (0..row).rev() {
+                let whole = left + self.0[(row, column)].powi(2);
+                product += (power - 0.5 * column as f64) * (left / whole).ln();
+                left = whole;
+            }
+            total += product;
+        }
+        total
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum CovariancePrior {
+    /// With scale matrix `diag(scales)`.
+    InverseWishart {
+        df: f64,
+        scales: Vec<f64>,
+    },
+    /// Half-t SDs of these scales and `df` degrees of freedom (Huang & Wand 2013).
+    HuangWand {
+        df: f64,
+        scales: Vec<f64>,
+    },
+    Lkj {
+        shape: f64,
+        sds: Vec<Law>,
+    },
+    Diagonal {
+        sds: Vec<Law>,
+    },
+}
+
+impl CovariancePrior {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::InverseWishart { scales, .. } | Self::HuangWand { scales, .. } => scales.len(),
+            Self::Lkj { sds, .. } | Self::Diagonal { sds } => sds.len(),
+        }
+    }
+
+    pub fn is_diagonal(&self) -> bool {
+        matches!(self, Self::Diagonal { .. })
+    }
+
+    /// The pairs of entries that can be correlated.
+    pub fn pairs(&self) -> Vec<(usize, usize)> {
+        (0..if self.is_diagonal() { 0 } else { self.size() }).tuple_combinations().collect()
+    }
+
+    /// A typical SD for each entry.
+    pub fn typical_sds(&self) -> Vec<f64> {
+        match self {
+            Self::InverseWishart { df, scales } => scales
+                .iter()
+                .map(|scale| (scale / (df - scales.len() as f64 + 1.0).max(1.0)).sqrt())
+                .collect(),
+            Self::HuangWand { scales, .. } => scales.clone(),
+            Self::Lkj { sds, .. } | Self::Diagonal { sds } => sds.iter().map(|law| law.bulk().0).collect(),
+        }
+    }
+
+    pub fn coordinates(&self, covariance: &Covariance) -> Vec<f64> {
+        let partials = if self.is_diagonal() { Vec::new() } else { covariance.partials() };
+        covariance
+            .sds()
+            .into_iter()
+            .map(f64::ln)
+            .chain(partials.into_iter().map(|(_, partial)| partial))
+            .collect()
+    }
+
+    /// The shape of the symmetric beta law of the LKJ's partial correlations in a column.
+    fn partial_shape(&self, shape: f64, column: usize) -> f64 {
+        shape + 0.5 * (self.size() - 2 - column) as f64
+    }
+
+    pub fn draw(&self, stream: &mut Stream) -> Covariance {
+        let size = self.size();
+        let law = match self {
+            Self::InverseWishart { .. } => self.conjugate_with(|_, _| 0.0),
+            Self::HuangWand { .. } => self.conjugate_with(|_, rate| random::gamma(stream, 0.5) / rate),
+            Self::Lkj { sds, .. } | Self::Diagonal { sds } => {
+                let mut coordinates: Vec<f64> = sds.iter().map(|law| law.draw(stream).ln()).collect();
+                if let Self::Lkj { shape, .. } = self {
+                    for shape in
+                        (0..size).flat_map(|row| 0..row).map(|column| self.partial_shape(*shape, column))
+                    {
+                        coordinates
+                            .push(0.5 * (random::gamma(stream, shape) / random::gamma(stream, shape)).ln());
+                    }
+                }
+                return Covariance::from_coordinates(size, &coordinates);
+            }
+        };
+        law.and_then(|law| law.draw(stream)).unwrap_or_else(|| self.draw(stream))
+    }
+
+    /// The log density of a covariance's coordinates.
+    pub fn log_density(&self, covariance: &Covariance) -> f64 {
+        let (size, sds) = (self.size() as f64, covariance.sds());
+        let log_sds: f64 = sds.iter().map(|sd| sd.ln()).sum();
+        let of_sds =
+            |laws: &[Law]| log_sds + laws.iter().zip(&sds).map(|(law, &sd)| law.log_density(sd)).sum::<f64>();
+        // What inverse-Wishart laws share, with the Jacobian from the matrix to its coordinates.
+        let shared = |df: f64| {
+            let jacobian = size * LN_2 + (size + 1.0) * log_sds + covariance.log_partial_kernel(0.5 * size);
+            InverseWishart::log_constant(df, self.size())
+                - 0.5 * (df + size + 1.0) * covariance.log_determinant()
+                + jacobian
+        };
+        let over_entries = |scales: &[f64], term: &dyn Fn(f64, f64) -> f64| -> f64 {
+            scales
+                .iter()
+                .zip(covariance.precision().diagonal().iter())
+                .map(|(&scale, &precision)| term(scale, precision))
+                .sum()
+        };
+        match self {
+            Self::InverseWishart { df, scales } => {
+                shared(*df)
+                    + over_entries(scales, &|scale, precision| 0.5 * (df * scale.ln() - scale * precision))
+            }
+            Self::HuangWand { df, scales } => {
+                let (inner, power) = (df + size - 1.0, 0.5 * (df + size));
+                let constant = 0.5 * inner * (2.0 * df).ln() + lgamma(power) - lgamma(0.5);
+                shared(inner)
+                    + over_entries(scales, &|scale, precision| {
+                        constant - scale.ln() - power * (df * precision + scale.powi(-2)).ln()
+                    })
+            }
+            Self::Lkj { shape, sds } => {
+                let constant = |column: usize| {
+                    let shape = self.partial_shape(*shape, column);
+                    (size - 1.0 - column as f64) * (lgamma(shape + 0.5) - lgamma(shape) - lgamma(0.5))
+                };
+                of_sds(sds)
+                    + covariance.log_partial_kernel(shape + 0.5 * size - 1.0)
+                    + (0..self.size() - 1).map(constant).sum::<f64>()
+            }
+            Self::Diagonal { sds } => of_sds(sds),
+        }
+    }
+
+    /// The inverse-Wishart law, given how to draw each of Huang and Wand's mixing precisions from its prior rate.
+    fn conjugate_with(&self, mut mixing: impl FnMut(usize, f64) -> f64) -> Option<InverseWishart> {
+        let (df, diagonal) = match self {
+            Self::InverseWishart { df, scales } => (*df, scales.clone()),
+            Self::HuangWand { df, scales } => {
+                let entry = |(index, scale): (usize, &f64)| 2.0 * df * mixing(index, scale.powi(-2));
+                (df + scales.len() as f64 - 1.0, scales.iter().enumerate().map(entry).collect())
+            }
+            _ => return None,
+        };
+        Some(InverseWishart { df, scale: DMatrix::from_diagonal(&DVector::from_vec(diagonal)) })
+    }
+
+    /// The prior as an inverse-Wishart law, if it is one or a mixture of them. A mixture's member is drawn
+    /// given the current covariance.
+    pub fn conjugate(&self, current: &Covariance, stream: &mut Stream) -> Option<InverseWishart> {
+        let Self::HuangWand { df, .. } = self else { return self.conjugate_with(|_, _| 0.0) };
+        let (precision, shape) = (current.precision(), 0.5 * (df + self.size() as f64));
+        self.conjugate_with(|index, rate| {
+            random::gamma(stream, shape) / (rate + df * precision[(index, index)])
+        })
+    }
+
+    /// Updates a covariance given a scatter: by a Gibbs draw if `conjugate`, else by slice steps.
+    pub fn update(
+        &self,
+        covariance: &mut Covariance,
+        scatter: &Scatter,
+        conjugate: Option<InverseWishart>,
+        stream: &mut Stream,
+    ) {
+        if let Some(prior) = conjugate {
+            if let Some(draw) = prior.given(scatter).draw(stream) {
+                *covariance = draw;
+            }
+            return;
+        }
+        let (mut coordinates, width) = (self.coordinates(covariance), 2.5 / (scatter.count + 1.0).sqrt());
+        for index in 0..coordinates.len() {
+            coordinates[index] = slice::step(stream, coordinates[index], width, |value| {
+                if let Self::Diagonal { sds } = self {
+                    let squares = scatter.products[(index, index)] * (-2.0 * value).exp();
+                    return sds[index].log_density(value.exp()) + (1.0 - scatter.count) * value
+                        - 0.5 * squares;
+                }
+                coordinates[index] = value;
+                let moved = Covariance::from_coordinates(self.size(), &coordinates);
+                self.log_density(&moved) + moved.log_likelihood(scatter)
+            });
+        }
+        *covariance = Covariance::from_coordinates(self.size(), &coordinates);
+    }
+}

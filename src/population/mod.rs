@@ -1,0 +1,166 @@
+//! Populations: how subjects relate.
+//!
+//! Subjects' vectors are normal about a group mean, truncated to a box. The population sees plain
+//! vectors, and knows nothing of what their entries mean.
+//!
+//! Truncation would put the box's probability into every update. Instead each update first draws the
+//! vectors that a rejection sampler would have thrown away (Rao, Lin & Dunson 2016). With those, the
+//! sample is an ordinary normal one, and the conjugate updates are exact.
+
+mod covariance;
+mod location;
+mod rectangle;
+mod wishart;
+
+use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
+
+pub use covariance::{Covariance, CovariancePrior};
+pub use location::LocationPrior;
+pub use wishart::InverseWishart;
+
+use crate::error::{Result, error};
+use crate::math::banded::{Banded, Gaussian};
+use crate::math::interval::Interval;
+use crate::math::random::Stream;
+
+/// How often a vector is drawn before its box counts as out of reach.
+const MOST_TRIES: usize = 1_000_000;
+
+#[derive(Debug, Clone)]
+pub struct Population {
+    pub mean: LocationPrior,
+    pub covariance: CovariancePrior,
+    pub bounds: Vec<Interval>,
+}
+
+/// One value of the group level.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Group {
+    pub mean: Vec<f64>,
+    pub covariance: Covariance,
+}
+
+/// The count, sum and summed outer products of vectors' deviations from a centre.
+#[derive(Debug, Clone)]
+pub struct Scatter {
+    pub count: f64,
+    pub sum: DVector<f64>,
+    pub products: DMatrix<f64>,
+}
+
+impl Scatter {
+    pub fn new(size: usize) -> Self {
+        Self { count: 0.0, sum: DVector::zeros(size), products: DMatrix::zeros(size, size) }
+    }
+
+    /// Adds a vector's leading entries, or with a weight of -1 takes them out.
+    pub fn add(&mut self, vector: &[f64], centre: &[f64], weight: f64) {
+        let deviation = DVector::from_fn(self.sum.len(), |index, _| vector[index] - centre[index]);
+        self.count += weight;
+        self.sum.axpy(weight, &deviation, 1.0);
+        self.products.ger(weight, &deviation, &deviation, 1.0);
+    }
+
+    /// The scatter about a centre that has moved by `shift`.
+    pub fn recentred(&self, shift: &[f64]) -> Self {
+        let shift = DVector::from_column_slice(shift);
+        let sum = &self.sum - &shift * self.count;
+        Self {
+            count: self.count,
+            products: &self.products - &self.sum * shift.transpose() - shift * sum.transpose(),
+            sum,
+        }
+    }
+}
+
+impl Group {
+    /// The law of a subject's vector, before truncation.
+    pub fn gaussian(&self) -> Option<Gaussian> {
+        Gaussian::new(self.mean.clone(), Banded::from_dense(&self.covariance.precision()))
+    }
+}
+
+impl Population {
+    pub fn size(&self) -> usize {
+        self.bounds.len()
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        self.bounds.iter().any(|&bounds| bounds != Interval::REAL)
+    }
+
+    fn admits(&self, vector: &[f64]) -> bool {
+        self.bounds.iter().zip(vector).all(|(bounds, &value)| bounds.surrounds(value))
+    }
+
+    pub fn draw_group(&self, stream: &mut Stream) -> Group {
+        Group { mean: self.mean.draw(stream), covariance: self.covariance.draw(stream) }
+    }
+
+    /// Draws a subject's vector, handing each one that falls outside the box to `rejected`.
+    pub fn draw_subject(
+        &self,
+        group: &Group,
+        stream: &mut Stream,
+        mut rejected: impl FnMut(&[f64]),
+    ) -> Result<Vec<f64>> {
+        for _ in 0..MOST_TRIES {
+            let vector = group.covariance.draw_about(&group.mean, stream);
+            if self.admits(&vector) {
+                return Ok(vector);
+            }
+            rejected(&vector);
+        }
+        Err(error!("the population puts next to no subjects within the bounds")
+            .help("widen the bounds, use links in their place, or give the subjects' SDs a narrower prior"))
+    }
+
+    /// The scatter about the group mean of the subjects, and of the vectors that truncation hid.
+    pub fn scatter(&self, group: &Group, subjects: &[Vec<f64>], stream: &mut Stream) -> Result<Scatter> {
+        let mut scatter = Scatter::new(self.size());
+        for subject in subjects {
+            scatter.add(subject, &group.mean, 1.0);
+            if self.is_bounded() {
+                self.draw_subject(group, stream, |hidden| scatter.add(hidden, &group.mean, 1.0))?;
+            }
+        }
+        Ok(scatter)
+    }
+
+    /// Updates the covariance and then the mean. `conjugate` is from [`CovariancePrior::conjugate`].
+    pub fn update(
+        &self,
+        group: &mut Group,
+        scatter: &Scatter,
+        conjugate: Option<InverseWishart>,
+        stream: &mut Stream,
+    ) {
+        self.covariance.update(&mut group.covariance, scatter, conjugate, stream);
+        let precision = group.covariance.precision();
+        let pull = &precision * (&scatter.sum + DVector::from_column_slice(&group.mean) * scatter.count);
+        self.mean.update(&mut group.mean, &(precision * scatter.count), pull.as_slice(), stream);
+    }
+
+    /// The log probability of the box. It is exact if [`Population::has_exact_mass`].
+    pub fn log_mass(&self, group: &Group) -> f64 {
+        if self.is_bounded() {
+            rectangle::log_probability(&group.mean, &group.covariance.matrix(), &self.bounds)
+        } else {
+            0.0
+        }
+    }
+
+    pub fn has_exact_mass(&self) -> bool {
+        self.covariance.is_diagonal()
+            || self.bounds.iter().filter(|&&bounds| bounds != Interval::REAL).count() <= 1
+    }
+
+    /// The log prior of the mean and of the covariance's coordinates.
+    pub fn log_prior(&self, group: &Group) -> f64 {
+        self.mean.log_density(&group.mean) + self.covariance.log_density(&group.covariance)
+    }
+}
+
+#[cfg(test)]
+mod tests;

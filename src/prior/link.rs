@@ -1,0 +1,98 @@
+//! Link functions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::math::elementary::{logistic, softplus};
+use crate::math::interval::Interval;
+use crate::math::normal;
+
+/// The map from a parameter's natural scale to that of its formula.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Link {
+    Identity,
+    Log,
+    Logit,
+    Probit,
+    Softplus,
+}
+
+impl Link {
+    pub const ALL: [Self; 5] = [Self::Identity, Self::Log, Self::Logit, Self::Probit, Self::Softplus];
+
+    pub fn name(self) -> &'static str {
+        ["identity", "log", "logit", "probit", "softplus"][self as usize]
+    }
+
+    /// The link that covers a range, if one does exactly.
+    pub fn default_for(range: Interval) -> Self {
+        Self::ALL.into_iter().find(|link| link.range() == range).unwrap_or(Self::Identity)
+    }
+
+    /// The natural values that it can give.
+    pub fn range(self) -> Interval {
+        match self {
+            Self::Identity => Interval::REAL,
+            Self::Log | Self::Softplus => Interval::POSITIVE,
+            Self::Logit | Self::Probit => Interval::UNIT,
+        }
+    }
+
+    /// The natural value of a linked one, and its derivative.
+    pub fn invert(self, linked: f64) -> (f64, f64) {
+        match self {
+            Self::Identity => (linked, 1.0),
+            Self::Log => [linked.exp(); 2].into(),
+            Self::Logit => {
+                let value = logistic(linked);
+                (value, value * (1.0 - value))
+            }
+            Self::Probit => (normal::cdf(linked), normal::ln_pdf(linked).exp()),
+            Self::Softplus => (softplus(linked), logistic(linked)),
+        }
+    }
+
+    pub fn natural(self, linked: f64) -> f64 {
+        self.invert(linked).0
+    }
+
+    /// The linked value of a natural one, which must be in the link's range.
+    pub fn apply(self, natural: f64) -> f64 {
+        match self {
+            Self::Identity => natural,
+            Self::Log => natural.ln(),
+            Self::Logit => natural.ln() - (-natural).ln_1p(),
+            Self::Probit => normal::quantile(natural),
+            Self::Softplus => natural + (-(-natural).exp_m1()).ln(),
+        }
+    }
+
+    /// The linked values of the part of an interval that the link can reach.
+    pub fn apply_to(self, natural: Interval) -> Interval {
+        let reached = natural.intersect(self.range());
+        Interval::new(self.apply(reached.low), self.apply(reached.high))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+
+    #[test]
+    fn each_link_inverts_and_knows_its_derivative() {
+        for link in Link::ALL {
+            assert_eq!(link.apply_to(Interval::REAL), Interval::REAL);
+            for linked in [-3.0, 0.1, 2.0] {
+                let (natural, slope) = link.invert(linked);
+                assert_relative_eq!(link.apply(natural), linked, epsilon = 1e-10);
+                assert_relative_eq!(
+                    slope,
+                    (link.natural(linked + 1e-6) - link.natural(linked - 1e-6)) / 2e-6,
+                    epsilon = 1e-8
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A model in words: what was read, the design, and every prior.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::text::Grid;
+use crate::data::Outcome;
+use crate::error::list;
+use crate::math::interval::Interval;
+use crate::math::stats;
+use crate::model::{Model, Pooling};
+use crate::observation::Structure;
+use crate::population::CovariancePrior;
+
+impl Model {
+    /// The observation model, the dynamics and the population, a line each.
+    pub(super) fn conventions(&self) -> Vec<String> {
+        let mut lines = vec![self.file.observation.describe()];
+        if let (Structure::Boundaries, [upper, lower]) =
+            (self.file.observation.structure(), &self.trials.responses[..])
+        {
+            lines.push(format!("Upper boundary `{upper}`, lower boundary `{lower}`"));
+        }
+        let fixed = self.regressions.iter().filter(|regression| regression.formula.is_none());
+        let fixed = fixed
+            .map(|regression| format!("{} = {}", regression.parameter.name, regression.patterns[0].offset))
+            .join(", ");
+        lines.extend((!fixed.is_empty()).then(|| format!("Fixed: {fixed}")));
+        if let Some(&naming) = self.layout.naming.first() {
+            let name = &self.coefficients[self.layout.slots[naming].coefficient].name;
+            lines.push(format!(
+                "Switching between {} hidden states, numbered by rising `{name}`",
+                self.layout.states()
+            ));
+        }
+        lines.push(match (&self.population, self.pooling) {
+            (Some(population), _) => {
+                format!("Subjects are normal on the link scale, with {}", covariance(&population.covariance))
+            }
+            (_, Pooling::Complete) => "Complete pooling: all subjects have the same parameters".into(),
+            _ => "No pooling: each subject stands alone".into(),
+        });
+        lines
+    }
+
+    fn describe_data(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let trials = &self.trials;
+        let (fewest, most) = trials
+            .subjects
+            .iter()
+            .map(|subject| subject.rows.len())
+            .minmax()
+            .into_option()
+            .unwrap_or_default();
+        writeln!(f, "Data: {}", trials.table.source)?;
+        writeln!(
+            f,
+            "  {} rows; {} subject(s) with {fewest} to {most} each",
+            trials.table.len(),
+            trials.subjects.len()
+        )?;
+        writeln!(f, "  subjects: {}", list(trials.subjects.iter().map(|subject| &subject.id)))?;
+        let counts = trials.outcomes.iter().filter_map(|outcome| outcome.response()).counts();
+        let response = |(index, name)| format!("`{name}` ({})", counts.get(&index).unwrap_or(&0));
+        writeln!(f, "  responses: {}", trials.responses.iter().enumerate().map(response).join(", "))?;
+        let answered = |row: &usize| matches!(trials.outcomes[*row], Outcome::Response { .. });
+        let times = stats::sorted(
+            (0..trials.table.len()).filter(answered).filter_map(|row| trials.outcomes[row].rt()).collect(),
+        );
+        if let [first, .., last] = times[..] {
+            writeln!(
+                f,
+                "  RTs: {first:.4} to {last:.4} s, median {:.4} s, mean {:.4} s",
+                stats::quantile(&times, 0.5),
+                stats::mean(&times)
+            )?;
+        }
+        let right = |row: &usize| {
+            trials.outcomes[*row].response().map(crate::data::Stimulus::Response)
+                == Some(trials.stimuli[*row])
+        };
+        match (0..trials.table.len()).filter(right).count() {
+            0 => Ok(()),
+            right => writeln!(f, "  {right} responses match their stimulus"),
+        }
+    }
+}
+
+fn covariance(prior: &CovariancePrior) -> String {
+    match prior {
+        CovariancePrior::InverseWishart { df, scales } => {
+            format!("an inverse-Wishart covariance (df = {df}, scale = {})", scales[0])
+        }
+        CovariancePrior::HuangWand { df, .. } => format!("a Huang-Wand covariance (df = {df})"),
+        CovariancePrior::Lkj { shape, .. } => format!("LKJ({shape}) correlations"),
+        CovariancePrior::Diagonal { .. } => "no correlations".into(),
+    }
+}
+
+fn sd_prior(prior: &CovariancePrior, index: usize) -> String {
+    match prior {
+        CovariancePrior::InverseWishart { .. } => format!("implied, about {:.2}", prior.typical_sds()[index]),
+        CovariancePrior::HuangWand { df, scales } => format!("half_student_t({df}, {})", scales[index]),
+        CovariancePrior::Lkj { sds, .. } | CovariancePrior::Diagonal { sds } => sds[index].to_string(),
+    }
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.describe_data(f)?;
+        writeln!(f, "\nModel\n  {}", self.conventions().join("\n  "))?;
+
+        let mut design = Grid::new(&["parameter", "meaning", "formula", "link", "bounds"], 0..0);
+        for regression in &self.regressions {
+            let (Some(formula), parameter) = (&regression.formula, &regression.parameter) else { continue };
+            let bounds = if regression.bounds == Interval::REAL {
+                String::new()
+            } else {
+                regression.bounds.to_string()
+            };
+            design.rows.push(vec![
+                parameter.name.into(),
+                parameter.meaning.into(),
+                formula.clone(),
+                regression.link.name().into(),
+                bounds,
+            ]);
+        }
+        write!(f, "\nDesign\n{design}")?;
+        for (name, levels) in &self.predictors {
+            writeln!(
+                f,
+                "  `{name}` is {}",
+                levels.as_ref().map_or("a covariate".into(), |levels| format!("a factor: {}", list(levels)))
+            )?;
+        }
+
+        let subject = if self.population.is_some() { "prior of the group mean" } else { "prior" };
+        let mut priors = Grid::new(&["coefficient", "scale", subject, "prior of the subjects' SD", ""], 0..0);
+        for (index, coefficient) in self.coefficients.iter().enumerate() {
+            let coordinate = self.layout.maps[0][index];
+            let sd = self
+                .population
+                .as_ref()
+                .map(|population| sd_prior(&population.covariance, coordinate))
+                .unwrap_or_default();
+            let switches = if self.layout.slots[coordinate].state.is_some() { "switches" } else { "" };
+            let scale = self.regressions[coefficient.parameter].link.name();
+            priors.rows.push(vec![
+                coefficient.name.clone(),
+                scale.into(),
+                coefficient.prior.to_string(),
+                sd,
+                switches.into(),
+            ]);
+        }
+        write!(f, "\nPriors\n{priors}")?;
+        if let Some(stay) = self.own_priors.get(self.layout.slots.len() - self.pooled()) {
+            writeln!(
+                f,
+                "  Each staying probability is {stay}; a state is left for any other with uniform odds."
+            )?;
+        }
+        self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;
+        if self.notes.is_empty() { Ok(()) } else { writeln!(f) }
+    }
+}

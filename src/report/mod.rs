@@ -1,0 +1,10 @@
+//! What people read: descriptions of models, summaries of runs, and paths.
+
+mod describe;
+mod paths;
+mod summary;
+mod text;
+
+pub use paths::write_paths;
+pub use summary::{Headline, ParameterSummary, Summary};
+pub use text::{Grid, figure};

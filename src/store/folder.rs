@@ -1,0 +1,146 @@
+//! Atomic writes of files and of run folders, and the folder's format version.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use crate::error::{Error, Result, error};
+
+const MANIFEST: &str = "manifest.json";
+/// What the manifest says that its folder is.
+const KIND: &str = "driftwalk run";
+/// The version of the folder's layout.
+const FORMAT: u64 = 1;
+
+#[derive(Serialize)]
+struct Stamped<'a, T> {
+    kind: &'static str,
+    format: u64,
+    driftwalk: &'static str,
+    #[serde(flatten)]
+    contents: &'a T,
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writes a file beside its place and then moves it there.
+pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let attempt = || {
+        fs::create_dir_all(parent(path))?;
+        let mut file = tempfile::Builder::new()
+            .prefix(".partial-")
+            .make_in(parent(path), |path| fs::File::create_new(path))?;
+        let mut buffered = BufWriter::new(file.as_file_mut());
+        write(&mut buffered)?;
+        buffered.into_inner()?.sync_all()?;
+        file.persist(path).map(drop).map_err(io::Error::from)
+    };
+    attempt().map_err(Error::file("write", path))
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&fs::read(path).map_err(Error::file("read", path))?)
+        .map_err(Error::file("read", path))
+}
+
+fn stamp(folder: &Path) -> Result<serde_json::Value> {
+    let path = folder.join(MANIFEST);
+    let manifest = path.is_file().then(|| read_json::<serde_json::Value>(&path)).transpose()?;
+    manifest.filter(|manifest| manifest["kind"] == KIND).ok_or_else(|| {
+        error!("{} is not a run", folder.display()).help("name the folder that `driftwalk fit --out` wrote")
+    })
+}
+
+/// Reads a run's manifest, if its format is one that this version knows.
+pub fn read_manifest<T: DeserializeOwned>(folder: &Path) -> Result<T> {
+    let manifest = stamp(folder)?;
+    if manifest["format"] != FORMAT {
+        return Err(error!(
+            "{} has format {}, but this driftwalk reads format {FORMAT}",
+            folder.display(),
+            manifest["format"]
+        )
+        .help("upgrade driftwalk"));
+    }
+    serde_json::from_value(manifest).map_err(Error::file("read", &folder.join(MANIFEST)))
+}
+
+/// A place for a run. Claim it before fitting, so that a bad path costs no work.
+#[derive(Debug)]
+pub struct Destination {
+    path: PathBuf,
+    overwrite: bool,
+}
+
+impl Destination {
+    /// Checks that the folder can be written, and that it is new, empty, or a run that may be overwritten.
+    pub fn claim(path: &Path, overwrite: bool) -> Result<Self> {
+        let failed = Error::file("write", path);
+        let path =
+            if path.exists() { path.canonicalize().map_err(&failed)? } else { path.components().collect() };
+        let destination = Self { path, overwrite };
+        destination.is_taken()?;
+        destination.stage().map(|_| destination)
+    }
+
+    /// Whether there is a run to replace. Anything else in the way is an error.
+    fn is_taken(&self) -> Result<bool> {
+        let name = self.path.display();
+        if !self.path.exists() || fs::read_dir(&self.path).is_ok_and(|mut entries| entries.next().is_none()) {
+            return Ok(false);
+        }
+        match stamp(&self.path) {
+            Ok(_) if self.overwrite => Ok(true),
+            Ok(_) => {
+                Err(error!("{name} already holds a run").help("choose another folder, or add `--overwrite`"))
+            }
+            Err(_) => Err(error!("{name} exists and is not a run").help("choose a new or an empty folder")),
+        }
+    }
+
+    fn stage(&self) -> Result<TempDir> {
+        let beside = parent(&self.path);
+        fs::create_dir_all(beside)
+            .and_then(|()| tempfile::Builder::new().prefix(".partial-").tempdir_in(beside))
+            .map_err(Error::file("write", &self.path))
+    }
+
+    /// Fills a folder beside the destination and then moves it there. Files that the user added to a run
+    /// that is replaced are kept.
+    pub(crate) fn commit(
+        self,
+        manifest: &impl Serialize,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let staging = self.stage()?;
+        let (fresh, old) = (staging.path().join("run"), staging.path().join("replaced"));
+        fs::create_dir(&fresh).map_err(Error::file("write", &fresh))?;
+        fill(&fresh)?;
+        let stamped =
+            Stamped { kind: KIND, format: FORMAT, driftwalk: env!("CARGO_PKG_VERSION"), contents: manifest };
+        write_file(&fresh.join(MANIFEST), |out| Ok(serde_json::to_writer(out, &stamped)?))?;
+        let swap = |taken: bool| -> io::Result<()> {
+            if !taken {
+                let _ = fs::remove_dir(&self.path);
+                return fs::rename(&fresh, &self.path);
+            }
+            fs::rename(&self.path, &old)?;
+            fs::rename(&fresh, &self.path)?;
+            for name in fs::read_dir(&old)?.map(|entry| entry.map(|entry| entry.file_name())) {
+                let name = name?;
+                if !self.path.join(&name).exists() {
+                    fs::rename(old.join(&name), self.path.join(&name))?;
+                }
+            }
+            Ok(())
+        };
+        let moved = self.is_taken().and_then(|taken| swap(taken).map_err(Error::file("write", &self.path)));
+        moved.map_err(|error| error.help(format!("nothing is lost: look in {}", staging.keep().display())))
+    }
+}

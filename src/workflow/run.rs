@@ -1,0 +1,163 @@
+//! Fitting a model, and keeping and reopening the result.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::draws::Draws;
+use crate::dynamics::switching::Conditioning;
+use crate::engine::{self, FitOptions, Monitor};
+use crate::error::{Result, error};
+use crate::math::lanes;
+use crate::math::random::Key;
+use crate::model::{Model, Values};
+use crate::observation::Families;
+use crate::report::{self, Summary};
+use crate::store::{self, Destination};
+
+const MODEL: &str = "model.toml";
+const DATA: &str = "data.csv";
+const SUMMARY: &str = "summary.json";
+const POSTERIOR: &str = "posterior.zarr";
+const MOST_THREADS: usize = 1024;
+
+/// How a run was made.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Manifest {
+    options: FitOptions,
+    simd: String,
+    seconds: f64,
+    converged: bool,
+    variables: Vec<crate::draws::Variable>,
+}
+
+/// A model with its posterior.
+pub struct Run {
+    model: Model,
+    draws: Draws,
+    summary: Summary,
+    manifest: Manifest,
+    /// The sampler's statistics and last state, which a run that was opened leaves on disk.
+    sampler: Option<(Draws, String)>,
+}
+
+/// Fits a model. A fit that does not converge is still a run; its summary says so.
+pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
+    let started = Instant::now();
+    let work = || {
+        engine::run(&model, options, monitor).map(|posterior| (Summary::new(&model, &posterior), posterior))
+    };
+    let (summary, posterior) = match options.threads {
+        None => work()?,
+        Some(threads @ 1..=MOST_THREADS) => rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .map_err(|cause| error!("cannot start threads: {cause}"))?
+            .install(work)?,
+        Some(_) => return Err(error!("`threads` must be from 1 to {MOST_THREADS}")),
+    };
+    let manifest = Manifest {
+        options: options.clone(),
+        simd: lanes::level_name().into(),
+        seconds: started.elapsed().as_secs_f64(),
+        converged: summary.converged,
+        variables: posterior.draws.variables.clone(),
+    };
+    Ok(Run {
+        model,
+        draws: posterior.draws,
+        summary,
+        manifest,
+        sampler: Some((posterior.statistics, posterior.checkpoint)),
+    })
+}
+
+impl Run {
+    /// The model and its data.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The draws of every parameter.
+    pub fn draws(&self) -> &Draws {
+        &self.draws
+    }
+
+    /// The estimates and the verdict.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// Writes a run that was just fitted to a folder that stands alone.
+    pub fn save(&self, destination: Destination) -> Result<()> {
+        let (statistics, checkpoint) = self
+            .sampler
+            .as_ref()
+            .ok_or_else(|| error!("this run is already on disk").help("copy its folder"))?;
+        destination.commit(&self.manifest, |folder| {
+            let write = |name: &str, contents: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
+                store::write_file(&folder.join(name), contents)
+            };
+            let arrays = || {
+                store::write_zarr(
+                    &folder.join(POSTERIOR),
+                    &[("posterior", &self.draws), ("sample_stats", statistics)],
+                )
+            };
+            let (arrays, table) =
+                rayon::join(arrays, || write("draws.csv", &|out| store::write_draws(&self.draws, out)));
+            arrays.and(table)?;
+            write(MODEL, &|out| out.write_all(self.model.file.text.as_bytes()))?;
+            write(DATA, &|out| self.model.trials.table.write(out))?;
+            write("checkpoint.json", &|out| out.write_all(checkpoint.as_bytes()))?;
+            write("summary.csv", &|out| self.summary.write_csv(out))?;
+            write(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &self.summary)?))
+        })
+    }
+
+    /// Reads only the summary of a saved run.
+    pub fn open_summary(folder: &Path) -> Result<Summary> {
+        store::read_manifest::<Manifest>(folder)?;
+        store::read_json(&folder.join(SUMMARY))
+    }
+
+    /// Opens a saved run.
+    pub fn open(folder: &Path, families: &Families) -> Result<Self> {
+        let (manifest, summary): (Manifest, _) = (store::read_manifest(folder)?, Self::open_summary(folder)?);
+        let model = super::load_model(&folder.join(MODEL), &folder.join(DATA), families)?;
+        if model.variables() != manifest.variables {
+            return Err(error!("the model or the data in {} no longer match its draws", folder.display())
+                .help("fit again"));
+        }
+        let draws = store::read_zarr(
+            &folder.join(POSTERIOR),
+            "posterior",
+            model.variables(),
+            summary.chains,
+            summary.draws,
+        )?;
+        Ok(Self { model, draws, summary, manifest, sampler: None })
+    }
+
+    /// One draw of the posterior, picked by the seed, as values to simulate from.
+    pub fn random_values(&self, seed: u64) -> Values {
+        let draw =
+            rand::RngExt::random_range(&mut Key::new(seed).named("draw").stream(), 0..self.draws.total());
+        Values(self.draws.names().into_iter().zip(self.draws.row(draw)).collect())
+    }
+
+    /// Writes each trial's state probabilities and coefficients as CSV.
+    ///
+    /// With `filtering`, a trial's state is judged from the trials up to it, and otherwise from all.
+    /// The parameters come from all trials either way. The outer error is a run in which nothing changes.
+    pub fn write_paths(&self, filtering: bool, out: impl Write) -> Result<io::Result<()>> {
+        if !self.model.layout.switches() {
+            return Err(error!("this model has no dynamics, so nothing changes over trials")
+                .help("`driftwalk summary` gives its estimates"));
+        }
+        let conditioning = if filtering { Conditioning::Filtering } else { Conditioning::Smoothing };
+        Ok(report::write_paths(&self.model, &self.draws, conditioning, out))
+    }
+}
