@@ -103,6 +103,11 @@ impl Draws {
         self.traces[draw / self.length()].0.iter().map(|series| series[draw % self.length()]).collect()
     }
 
+    /// Every draw of all columns, chain after chain.
+    pub fn rows(&self) -> impl Iterator<Item = Vec<f64>> {
+        self.spread(usize::MAX)
+    }
+
     pub(crate) fn total(&self) -> usize {
         self.chains() * self.length()
     }

@@ -51,7 +51,8 @@ pub enum Conditioning {
     Smoothing,
 }
 
-/// What a pass over a series writes. `probabilities` is laid out like the densities.
+/// What a pass over a series writes. `probabilities` is laid out like the densities, and trials
+/// that share a place add up there.
 pub struct Posterior<'a> {
     pub conditioning: Conditioning,
     pub probabilities: &'a mut [f64],
@@ -125,55 +126,70 @@ impl Transitions {
         let sum = |values: [f64; K]| values[1..].iter().fold(values[0], |sum, value| sum + value);
 
         // Probabilities are left unnormalised, which keeps divisions out of the chain of dependent steps.
-        let (mut forward, mut log_scale, mut rescaled) = ([1.0 / K as f64; K], 0.0, Vec::new());
-        let mut advance = |trial: usize, forward: &mut [f64; K]| {
-            let density = densities(series.places[trial]);
-            *forward = from_fn(|to| sum(from_fn(|from| forward[from] * (matrix[from][to] * density[to]))));
-            let total = sum(*forward);
-            if total < RESCALE_BELOW && total > 0.0 {
-                log_scale += total.ln();
-                *forward = forward.map(|value| value / total);
-                rescaled.push((trial, total));
+        let (mut forward, mut rescaled) = ([1.0 / K as f64; K], Vec::new());
+        let (mut none, trials) = (Vec::new(), series.places.len());
+        let (scratch, wanted) = posterior.map_or((&mut none, None), |posterior| {
+            (posterior.scratch, Some((posterior.conditioning, posterior.probabilities)))
+        });
+        if wanted.is_some() && scratch.len() < K * trials {
+            scratch.resize(K * trials, 0.0);
+        }
+        let (history, mut done) = (scratch.as_chunks_mut::<K>().0, 0);
+        while done < trials {
+            // This loop calls nothing, so that its values stay in registers.
+            let mut now = forward;
+            for &place in &series.places[done..] {
+                if let Some(before) = history.get_mut(done) {
+                    *before = now;
+                }
+                let density = densities(place);
+                now = from_fn(|to| sum(from_fn(|from| now[from] * (matrix[from][to] * density[to]))));
+                done += 1;
+                if sum(now) < RESCALE_BELOW {
+                    break;
+                }
             }
-        };
-        let trials = series.places.len();
-        let Some(Posterior { conditioning, probabilities, scratch }) = posterior else {
-            (0..trials).for_each(|trial| advance(trial, &mut forward));
-            return log_scale + sum(forward).ln();
-        };
-        if scratch.len() < K * (trials + 1) {
-            scratch.resize(K * (trials + 1), 0.0);
+            let total = sum(now);
+            forward = now.map(|value| value / total);
+            rescaled.push((done, total));
         }
-        let history = &mut scratch.as_chunks_mut::<K>().0[..=trials];
-        history[0] = forward;
-        for (trial, kept) in history[1..].iter_mut().enumerate() {
-            advance(trial, &mut forward);
-            *kept = forward;
-        }
+        let log_likelihood = rescaled.iter().map(|(_, total)| total.ln()).sum::<f64>();
+        let Some((conditioning, probabilities)) = wanted else { return log_likelihood };
 
+        probabilities.fill(0.0);
         let mut out = probabilities.chunks_mut(series.stride);
-        let out: [&mut [f64]; K] = from_fn(|_| out.next().unwrap_or_default());
-        let (mut backward, mut slopes) = ([1.0 / sum(forward); K], [[0.0; K]; K]);
-        for (trial, &place) in series.places.iter().enumerate().rev() {
-            let (before, now) = (history[trial], history[trial + 1]);
-            if conditioning == Conditioning::Filtering {
-                backward = [1.0 / sum(now); K];
+        let out: [&mut [f64]; K] = from_fn(|_| &mut out.next().unwrap_or_default()[..series.stride]);
+        let arrive = |before: [f64; K], density: [f64; K]| -> [f64; K] {
+            from_fn(|to| sum(from_fn(|from| before[from] * (matrix[from][to] * density[to]))))
+        };
+        let mut add = |place: u32, shares: [f64; K]| {
+            (0..K).for_each(|state| out[state][place as usize] += shares[state])
+        };
+        if conditioning == Conditioning::Filtering {
+            for (&place, &before) in series.places.iter().zip(&*history) {
+                let now = arrive(before, densities(place));
+                add(place, now.map(|value| value / sum(now)));
             }
-            for state in 0..K {
-                out[state][place as usize] = now[state] * backward[state];
+            return log_likelihood;
+        }
+        let (mut backward, mut slopes) = ([1.0; K], [[0.0; K]; K]);
+        while let Some((end, total)) = rescaled.pop() {
+            let start = rescaled.last().map_or(0, |&(end, _)| end);
+            backward = backward.map(|value| value / total);
+            for (&place, &before) in series.places[start..end].iter().zip(&history[start..end]).rev() {
+                let density = densities(place);
+                let now = arrive(before, density);
+                add(place, from_fn(|state| now[state] * backward[state]));
+                slopes = from_fn(|from| {
+                    from_fn(|to| slopes[from][to] + before[from] * (density[to] * backward[to]))
+                });
+                backward = from_fn(|from| sum(from_fn(|to| (matrix[from][to] * density[to]) * backward[to])));
             }
-            if let Some((_, total)) = rescaled.pop_if(|(at, _)| *at == trial) {
-                backward = backward.map(|value| value / total);
-            }
-            let density = densities(place);
-            slopes =
-                from_fn(|from| from_fn(|to| slopes[from][to] + before[from] * (density[to] * backward[to])));
-            backward = from_fn(|from| sum(from_fn(|to| (matrix[from][to] * density[to]) * backward[to])));
         }
         for (total, row) in self.slopes.iter_mut().zip(slopes) {
             total.iter_mut().zip(row).for_each(|(total, slope)| *total += slope);
         }
-        log_scale + sum(forward).ln()
+        log_likelihood
     }
 }
 

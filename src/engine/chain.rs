@@ -10,13 +10,20 @@ use crate::error::{Result, error};
 use crate::math::banded::{Banded, Gaussian};
 use crate::math::interval::Interval;
 use crate::math::random::{self, Key, Stream};
-use crate::model::{Model, State};
+use crate::model::{Detail, Model, State};
 use crate::population::Group;
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::{Transition, hmc, nuts};
 
 /// Each step size is scaled by a random factor, so that a place where the tuned one is too long is no trap.
 const JITTER: Interval = Interval::new(0.7, 1.15);
+
+/// Plain HMC runs for this share of the time that NUTS takes to turn.
+const DURATION: f64 = 0.45;
+/// How many transitions under the coarse likelihood share one check against the true one.
+const COARSE_TRANSITIONS: usize = 2;
+/// A coarse likelihood whose proposals are accepted less often than this is given up.
+const LEAST_AGREEMENT: f64 = 0.8;
 
 /// What stays the same through a fit.
 #[derive(Clone, Copy)]
@@ -42,8 +49,8 @@ impl Setup<'_> {
         }
     }
 
-    pub fn conditional<'a>(&'a self, unit: usize, prior: &'a Gaussian) -> Conditional<'a> {
-        Conditional { model: self.model, unit: &self.model.units[unit], prior }
+    pub fn conditional<'a>(&'a self, unit: usize, detail: Detail, prior: &'a Gaussian) -> Conditional<'a> {
+        Conditional { model: self.model, unit: &self.model.units[unit], detail, prior }
     }
 }
 
@@ -51,6 +58,8 @@ impl Setup<'_> {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Lesson {
     pub step_sizes: bool,
+    /// Still finding its way: NUTS whatever the engine, and the coarse likelihood unchecked.
+    pub rough: bool,
     /// Measure each subject's curvature.
     pub probe: bool,
     /// Take up what has been learned.
@@ -64,7 +73,12 @@ impl Lesson {
         let [settled, first, second] = [10, 35, 75].map(|percent| warmup * percent / 100);
         let probe = (settled..second).contains(&iteration)
             && iteration.is_multiple_of((second - settled).div_ceil(PROBES));
-        Self { step_sizes: true, probe, adopt: [first, second, warmup].contains(&(iteration + 1)) }
+        Self {
+            step_sizes: true,
+            rough: iteration < second,
+            probe,
+            adopt: [first, second, warmup].contains(&(iteration + 1)),
+        }
     }
 }
 
@@ -106,7 +120,7 @@ impl Chain {
         let transitions = setup.each(&mut self.subjects, |unit, subject| {
             move_subject(
                 setup,
-                &setup.conditional(unit, &prior),
+                &setup.conditional(unit, subject.detail, &prior),
                 subject,
                 lesson,
                 &mut key.branch(unit).stream(),
@@ -141,6 +155,8 @@ impl Chain {
     }
 }
 
+/// The kernels are reversible, so their result under the coarse likelihood is a Metropolis proposal for the
+/// true one, with the ratio of the two as its acceptance ratio (Liu 2001, section 9.4).
 fn move_subject(
     setup: &Setup<'_>,
     target: &Conditional<'_>,
@@ -148,17 +164,29 @@ fn move_subject(
     lesson: Lesson,
     stream: &mut Stream,
 ) -> Transition {
-    let Subject { local, tuning } = subject;
+    let (tuning, checked) = (&mut subject.tuning, target.detail == Detail::Coarse && !lesson.rough);
     let metric = tuning.metric(target.prior, setup.metric);
-    let hamiltonian = Hamiltonian {
-        target,
-        metric: &metric,
-        step_size: tuning.step.get() * JITTER.at(random::uniform(stream)),
-    };
-    let kernel = if setup.engine == Engine::Hmc { hmc::step } else { nuts::step };
-    let (point, transition) = kernel(&hamiltonian, target.with_group(local), stream);
+    let step_size = tuning.step.get() * JITTER.at(random::uniform(stream));
+    let hamiltonian = Hamiltonian { target, metric: &metric, step_size };
+    let (mut point, mut total) = (target.with_group(&subject.local), Transition::default());
+    let (plain, repeats) =
+        (setup.engine == Engine::Hmc && !lesson.rough, if checked { COARSE_TRANSITIONS } else { 1 });
+    for _ in 0..repeats {
+        let transition;
+        (point, transition) = if plain {
+            hmc::step(&hamiltonian, DURATION * tuning.u_turn.0, point, stream)
+        } else {
+            nuts::step(&hamiltonian, point, stream)
+        };
+        total.acceptance += transition.acceptance / repeats as f64;
+        total.evaluations += transition.evaluations;
+        total.divergent |= transition.divergent;
+    }
+    if lesson.rough && !total.divergent {
+        tuning.u_turn.add(step_size * total.evaluations as f64);
+    }
     if lesson.step_sizes {
-        tuning.step.learn(transition.acceptance);
+        tuning.step.learn(total.acceptance);
     }
     if lesson.probe {
         tuning.probe(target, &point);
@@ -167,6 +195,21 @@ fn move_subject(
         tuning.adopt(target);
         tuning.step.settle();
     }
-    *local = target.without_group(point);
-    transition
+    let local = target.without_group(point);
+    if !checked {
+        subject.place(local, None);
+        return total;
+    }
+    let excess = target.excess(&local);
+    let log_ratio = excess - subject.excess(target);
+    if random::accept(stream, log_ratio) {
+        subject.place(local, Some(excess));
+    }
+    if lesson.step_sizes {
+        subject.tuning.agreement.add(random::acceptance(log_ratio));
+        if lesson.adopt && subject.tuning.agreement.0 < LEAST_AGREEMENT {
+            subject.refine(target);
+        }
+    }
+    total
 }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::chain::{Chain, Setup, prior_of};
 use super::labels::Alignment;
-use super::transport::marginal_mean;
+use super::stand_in::marginal_mean;
 use super::{Engine, FitOptions, Metric, Monitor, Posterior, Progress, Stage};
 use crate::diagnostics::{Estimate, Moments};
 use crate::draws::{Draws, Trace};
@@ -47,13 +47,17 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
         .map(|chain| Chain::search(&setup, key.branch(chain)))
         .collect::<Result<_>>()?;
     let mut chain = best_of(&setup, chains)?;
+    let prior = prior_of(chain.group.as_ref())?;
+    setup.each(&mut chain.subjects, |unit, subject| {
+        subject.refine(&setup.conditional(unit, subject.detail, &prior))
+    });
 
     let mut problems = vec!["The search for the mode had not settled when it ended.".to_string()];
     for round in (0..MOST_ROUNDS).take_while(|_| !monitor.cancelled()) {
         progress(round);
         let prior = prior_of(chain.group.as_ref())?;
         setup.each(&mut chain.subjects, |unit, subject| {
-            subject.climb(&setup.conditional(unit, &prior), Vec::new(), TOLERANCE)
+            subject.climb(&setup.conditional(unit, subject.detail, &prior), Vec::new(), TOLERANCE)
         });
         let (Some(population), Some(group)) = (&model.population, &chain.group) else {
             if round > 0 {
@@ -71,7 +75,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
     }
     let prior = prior_of(chain.group.as_ref())?;
     let steep = |&(unit, subject): &(usize, &super::subject::Subject)| {
-        let point = setup.conditional(unit, &prior).with_group(&subject.local);
+        let point = setup.conditional(unit, subject.detail, &prior).with_group(&subject.local);
         !(0.0..0.1).contains(&mode::steepness(&point, &subject.tuning.metric(&prior, Metric::Dense)))
     };
     let stuck = chain
@@ -114,7 +118,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
 fn best_of(setup: &Setup<'_>, mut chains: Vec<Chain>) -> Result<Chain> {
     let height = |chain: &Chain, prior: &Gaussian, unit: usize| {
         let subject = &chain.subjects[unit];
-        setup.conditional(unit, prior).with_group(&subject.local).log_density
+        setup.conditional(unit, subject.detail, prior).with_group(&subject.local).log_density
             - subject.tuning.metric(prior, Metric::Dense).log_determinant()
     };
     let mut best = chains.swap_remove(0);
@@ -145,24 +149,32 @@ fn maximise(population: &Population, group: &Group, scatter: &Scatter) -> (Group
         mean: point[..size].to_vec(),
         covariance: Covariance::from_coordinates(size, &point[size..]),
     };
-    let value = |point: &[f64]| {
-        let moved = at(point);
-        let about = scatter.recentred(&difference(&moved.mean, &group.mean));
-        population.log_prior(&moved) + moved.covariance.log_likelihood(&about)
-            - scatter.count * population.log_mass(&moved)
-    };
     let start = [group.mean.clone(), population.covariance.coordinates(&group.covariance)].concat();
     let mut spreads = group.covariance.sds();
     spreads.resize(start.len(), 1.0);
     spreads.iter_mut().for_each(|spread| *spread /= scatter.count.sqrt());
     let target = |point: &[f64], gradient: &mut [f64]| {
-        let (here, mut moved) = (value(point), point.to_vec());
-        for (index, spread) in spreads.iter().enumerate() {
-            moved[index] += 1e-6 * spread;
-            gradient[index] = (value(&moved) - here) / (1e-6 * spread);
-            moved[index] = point[index];
+        let moved = at(point);
+        let about = scatter.recentred(&difference(&moved.mean, &group.mean));
+        let pull = moved.covariance.precision() * &about.sum;
+        let by_mean = population
+            .mean
+            .0
+            .iter()
+            .zip(&moved.mean)
+            .zip(&pull)
+            .map(|((law, &mean), pull)| law.log_density_with_slope(mean).1 + pull);
+        gradient.copy_from_slice(
+            &by_mean.chain(population.covariance.gradient(&moved.covariance, &about)).collect_vec(),
+        );
+        let mass = population.log_mass(&moved);
+        for index in (0..point.len()).filter(|_| mass < -1e-9) {
+            let mut nudged = point.to_vec();
+            nudged[index] += 1e-6 * spreads[index];
+            gradient[index] -=
+                scatter.count * (population.log_mass(&at(&nudged)) - mass) / (1e-6 * spreads[index]);
         }
-        here
+        population.log_prior(&moved) + moved.covariance.log_likelihood(&about) - scatter.count * mass
     };
     let Some(metric) = Banded::diagonal(spreads.iter().map(|spread| spread.powi(-2)).collect()).factor()
     else {
@@ -181,7 +193,7 @@ fn maximise(population: &Population, group: &Group, scatter: &Scatter) -> (Group
 fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: Key) -> Result<Trace> {
     let (model, mut stream, mut trace) = (setup.model, key.stream(), Trace::default());
     let posteriors: Option<Vec<Gaussian>> =
-        chain.subjects.iter().map(|subject| subject.tuning.approximate_posterior(prior)).collect();
+        chain.subjects.iter().map(|subject| subject.tuning.stand_in(prior.size()).posterior(prior)).collect();
     let marginal = model
         .population
         .as_ref()

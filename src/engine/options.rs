@@ -29,7 +29,7 @@ pub enum Engine {
 
 impl Engine {
     pub(super) fn choose(wanted: Option<Self>, abilities: Abilities) -> Result<Self> {
-        let engine = wanted.unwrap_or(Self::Nuts);
+        let engine = wanted.unwrap_or(Self::Hmc);
         if abilities.density && abilities.gradient {
             return Ok(engine);
         }

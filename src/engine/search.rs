@@ -10,12 +10,11 @@ use super::chain::{Chain, Setup, prior_of};
 use super::labels::Pivot;
 use super::subject::{Conditional, Subject};
 use super::transport::Transport;
-use super::tuning::Tuning;
 use crate::error::Result;
 use crate::math::banded::Gaussian;
 use crate::math::random::{self, Key, Stream};
 use crate::math::stats::{add_scaled, mean};
-use crate::model::relabelled;
+use crate::model::{Detail, relabelled};
 use crate::population::{Covariance, Group, Population, Scatter};
 use crate::sampler::{Point, Target, mode};
 
@@ -39,7 +38,7 @@ impl Subject {
         if let Some(best) = tops.max_by(|a, b| a.log_density.total_cmp(&b.log_density)) {
             self.tuning.probe(target, &best);
             self.tuning.adopt(target);
-            self.local = target.without_group(best);
+            self.place(target.without_group(best), None);
         }
     }
 
@@ -52,7 +51,7 @@ impl Subject {
             add_scaled(&mut position, shrink * OVERDISPERSION, &offset);
             let point = target.point(position);
             if point.is_finite() && point.log_density > top.log_density - 3.0 * (offset.len() + 3) as f64 {
-                self.local = target.without_group(point);
+                self.place(target.without_group(point), None);
                 return;
             }
         }
@@ -74,10 +73,11 @@ impl Chain {
         };
         let subjects = setup.each(&mut vec![(); model.units.len()], |unit, ()| {
             // Subjects share a chain's first start, so that chains differ at the group level.
-            let (target, mut stream) = (setup.conditional(unit, &prior), search.branch(unit).stream());
-            let local = target
-                .local(target.unit.position(&model.scattered_start(target.unit, &mut search.stream())?));
-            let mut subject = Subject { tuning: Tuning::guess(&target, &local.position), local };
+            let detail = if model.units[unit].has_coarse() { Detail::Coarse } else { Detail::Exact };
+            let (target, mut stream) =
+                (setup.conditional(unit, detail, &prior), search.branch(unit).stream());
+            let mut subject =
+                Subject::new(&target, &model.scattered_start(target.unit, &mut search.stream())?);
             let starts = (0..rivals)
                 .map(|_| model.scattered_start(target.unit, &mut stream))
                 .collect::<Result<_>>()?;
@@ -110,7 +110,7 @@ impl Chain {
                     starts.extend(switches.then(|| vectors[(unit + round + 1) % vectors.len()].clone()));
                     starts.iter_mut().for_each(|start| keep_possible(setup, unit, start, &vectors[unit]));
                 }
-                subject.climb(&setup.conditional(unit, &prior), starts, TOLERANCE);
+                subject.climb(&setup.conditional(unit, subject.detail, &prior), starts, TOLERANCE);
             });
         }
         Ok(chain)
@@ -120,7 +120,7 @@ impl Chain {
     pub fn scatter(&mut self, setup: &Setup<'_>) -> Result<()> {
         let (key, prior) = (self.key.named("scatter"), prior_of(self.group.as_ref())?);
         setup.each(&mut self.subjects, |unit, subject| {
-            subject.scatter(&setup.conditional(unit, &prior), &mut key.branch(unit).stream())
+            subject.scatter(&setup.conditional(unit, subject.detail, &prior), &mut key.branch(unit).stream())
         });
         Ok(())
     }
@@ -151,7 +151,7 @@ impl Chain {
         let mut scatter = Scatter::new(prior.size());
         for (subject, vector) in self.subjects.iter().zip(self.vectors(setup.model)) {
             scatter.add(&vector, centre, 1.0);
-            if let Some(posterior) = subject.tuning.approximate_posterior(prior) {
+            if let Some(posterior) = subject.tuning.stand_in(prior.size()).posterior(prior) {
                 scatter.products += posterior.factor.inverse();
             }
         }
@@ -197,7 +197,7 @@ fn keep_possible(setup: &Setup<'_>, unit: usize, start: &mut [f64], own: &[f64])
     for index in (0..start.len()).filter(|&index| !unit.bounds[index].surrounds(start[index])).collect_vec() {
         start[index] = own[index];
     }
-    if !model.unit_log_likelihood(unit, start, None).is_finite() {
+    if !model.unit_log_likelihood(unit, Detail::Coarse, start, None).is_finite() {
         let below_rt = |coefficient: usize| {
             model.regressions[model.coefficients[coefficient].parameter].parameter.below_rt
         };

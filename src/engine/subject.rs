@@ -6,7 +6,7 @@ use super::tuning::Tuning;
 use crate::math::banded::Gaussian;
 use crate::math::interval::Constrained;
 use crate::math::stats::add_scaled;
-use crate::model::{Model, Unit, relabelled};
+use crate::model::{Detail, Model, Unit, relabelled};
 use crate::sampler::{Point, Target};
 
 /// The target of one unit's update.
@@ -14,6 +14,7 @@ use crate::sampler::{Point, Target};
 pub struct Conditional<'a> {
     pub model: &'a Model,
     pub unit: &'a Unit,
+    pub detail: Detail,
     /// The law that the group level gives the leading coordinates. It has none if there is no group.
     pub prior: &'a Gaussian,
 }
@@ -24,10 +25,33 @@ pub struct Subject {
     /// The position, with all of the log density that does not depend on the group level. A change in
     /// the group therefore costs no likelihood.
     pub local: Point,
+    /// The likelihood that `local` holds and that proposals are made with.
+    pub detail: Detail,
+    /// By how much the true log likelihood exceeds that one here, if known.
+    pub excess: Option<f64>,
     pub tuning: Tuning,
 }
 
 impl Subject {
+    pub fn new(target: &Conditional<'_>, vector: &[f64]) -> Self {
+        let local = target.local(target.unit.position(vector));
+        Self { tuning: Tuning::guess(target, &local.position), local, detail: target.detail, excess: None }
+    }
+
+    pub fn place(&mut self, local: Point, excess: Option<f64>) {
+        (self.local, self.excess) = (local, excess);
+    }
+
+    pub fn excess(&mut self, target: &Conditional<'_>) -> f64 {
+        *self.excess.get_or_insert_with(|| target.excess(&self.local))
+    }
+
+    /// Gives up the coarse likelihood.
+    pub fn refine(&mut self, target: &Conditional<'_>) {
+        self.detail = Detail::Exact;
+        self.place(Conditional { detail: Detail::Exact, ..*target }.local(self.local.position.clone()), None);
+    }
+
     /// Renames the states. The tuning follows them, so the sampler is the same in any labelling.
     pub fn relabel(&mut self, from: &[usize]) {
         self.local.position = relabelled(&self.local.position, from);
@@ -69,7 +93,7 @@ impl Conditional<'_> {
         if !self.unit.bounds.iter().zip(&vector).all(|(bounds, &value)| bounds.surrounds(value)) {
             return f64::NEG_INFINITY;
         }
-        let mut total = self.model.unit_log_likelihood(self.unit, &vector, Some(gradient));
+        let mut total = self.model.unit_log_likelihood(self.unit, self.detail, &vector, Some(gradient));
         for (law, index) in self.model.own_priors.iter().zip(self.model.pooled()..) {
             let (log_density, slope) = law.log_density_with_slope(vector[index]);
             total += log_density;
@@ -88,6 +112,24 @@ impl Conditional<'_> {
     /// The part of the density that does not depend on the group level, at a position.
     pub fn local(&self, position: Vec<f64>) -> Point {
         (|position: &[f64], gradient: &mut [f64]| self.density(position, gradient, false)).point(position)
+    }
+
+    /// By how much the true log likelihood exceeds this target's at a local point.
+    pub fn excess(&self, local: &Point) -> f64 {
+        if self.detail == Detail::Exact {
+            return 0.0;
+        }
+        let vector = self.unit.vector(&local.position);
+        let own = self
+            .model
+            .own_priors
+            .iter()
+            .zip(&vector[self.model.pooled()..])
+            .map(|(law, &value)| law.log_density(value));
+        self.model.unit_log_likelihood(self.unit, Detail::Exact, &vector, None)
+            + own.sum::<f64>()
+            + self.unit.log_jacobian(&local.position)
+            - local.log_density
     }
 
     fn add_group(&self, mut point: Point, sign: f64) -> Point {

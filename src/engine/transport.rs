@@ -1,50 +1,62 @@
 //! Moves of the group level that carry the subjects along.
 //!
-//! Where subjects' own data say little, they and the group level pin each other, and Gibbs steps crawl. Here
-//! a new group level is proposed, and each subject keeps its standardised place in its approximate posterior
-//! under the normal stand-in for its likelihood. That is the non-centred parameterisation where data are
-//! weak, the centred one where they are strong, and in between where they are in between. A Metropolis step
-//! on the true density makes it exact. Each move costs one likelihood, so only those that are needed run.
+//! Where subjects' own data say little, they and the group level pin each other, and Gibbs steps crawl. Two
+//! moves cure that. Each costs likelihoods, so they run only if warm-up shows the need.
+//!
+//! The means and SDs move with each subject's z-scores held fixed (see [`super::noncentred`]).
+//!
+//! The covariance moves by HMC with the subjects integrated out, under normal stand-ins for their
+//! likelihoods. Each subject keeps its standardised place in its approximate posterior, which is non-centred
+//! where data are weak and centred where they are strong. A Metropolis step on the true likelihood makes it exact.
 
-use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Lesson, Setup};
+use super::noncentred::NonCentred;
+use super::stand_in::{self, StandIn};
 use super::subject::Subject;
-use crate::math::banded::Gaussian;
+use super::tuning::Average;
+use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::random::{self, Stream};
-use crate::math::stats::add_scaled;
-use crate::population::{Covariance, Group, Population};
-use crate::sampler::Point;
+
+use crate::population::{Covariance, CovariancePrior, Group, Population};
+use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::step_size::StepSize;
+use crate::sampler::{Point, Target, hmc, nuts};
 
-/// The mean is moved if the group level supplies this share of subjects' precision in some coefficient.
-const MEAN_FROM: f64 = 0.3;
-/// A coefficient's SD and correlations are moved if it supplies this share.
-const SPREAD_FROM: f64 = 0.6;
-/// The most moves of the covariance in one sweep; the rest wait their turn.
-const MOST_SPREAD_MOVES: usize = 4;
+/// The moves run if, in some direction, the group level supplies this share of the subjects' precision.
+const NEEDED_FROM: f64 = 0.5;
+/// An inverse-Wishart prior keeps the covariance from collapsing, so its Gibbs steps hold up for longer.
+const NEEDED_FROM_WITH_FLOOR: f64 = 0.8;
+/// The most leapfrog steps of a covariance move, on average.
+const MOST_STEPS: f64 = 40.0;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Kind {
-    Mean,
-    Sd(usize),
-    Correlations(usize),
-}
+/// A shift's trajectory doubles at most this often.
+const DEEPEST_SHIFT: usize = 4;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-struct Move {
-    kind: Kind,
+pub struct Transport {
+    pub active: bool,
+    /// The share of the subjects' precision that the group level supplies, where that is largest.
+    shrinkage: Average,
+    shift_step: StepSize,
     step: StepSize,
+    duration: StepSize,
+    /// The mean squared gradient by each of the covariance's coordinates, which is their metric.
+    information: Vec<Average>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Transport {
-    mean: Option<Move>,
-    spreads: Vec<Move>,
-    turn: usize,
-    /// Each coefficient's summed share of precision from the group level, and how many terms that has.
-    shrinkage: (Vec<f64>, f64),
+impl Default for Transport {
+    fn default() -> Self {
+        Self {
+            active: true,
+            shrinkage: Average(0.7),
+            shift_step: StepSize::new(0.5, 1.5, 0.8),
+            step: StepSize::new(0.2, 1.5, 0.8),
+            duration: StepSize::new(1.5, 3.0, 0.5),
+            information: Vec::new(),
+        }
+    }
 }
 
 /// A group level, with each subject's approximate posterior under it.
@@ -54,47 +66,15 @@ struct Frame {
     posteriors: Vec<Gaussian>,
 }
 
-impl Frame {
-    fn new(setup: &Setup<'_>, group: Group, subjects: &mut [Subject]) -> Option<Self> {
-        let prior = group.gaussian()?;
-        let posteriors = setup
-            .each(subjects, |_, subject| subject.tuning.approximate_posterior(&prior))
-            .into_iter()
-            .collect::<Option<_>>()?;
-        Some(Self { group, prior, posteriors })
-    }
-}
-
-/// The law of the group mean given the covariance, with the subjects integrated out under their stand-ins.
-pub fn marginal_mean(population: &Population, prior: &Gaussian, posteriors: &[Gaussian]) -> Option<Gaussian> {
-    let (size, count, precision) = (prior.size(), posteriors.len() as f64, prior.precision.to_dense());
-    let (mut variances, mut deviations) = (DMatrix::zeros(size, size), DVector::zeros(size));
-    for posterior in posteriors {
-        variances += posterior.factor.inverse();
-        deviations += DVector::from_column_slice(&posterior.mean) - DVector::from_column_slice(&prior.mean);
-    }
-    let information = &precision * count - &precision * variances * &precision;
-    let pull = &precision * deviations + &information * DVector::from_column_slice(&prior.mean);
-    population.mean.normal_posterior(&information, pull.as_slice())
+/// What the moves of one sweep share.
+struct Mover<'a> {
+    setup: &'a Setup<'a>,
+    population: &'a Population,
+    stand_ins: Vec<StandIn>,
+    lesson: Lesson,
 }
 
 impl Transport {
-    /// Chooses the moves from each coefficient's share of precision that the group level supplies.
-    pub fn choose(&mut self, population: &Population, shares: &[f64]) {
-        let known: Vec<Move> = self.mean.take().into_iter().chain(self.spreads.drain(..)).collect();
-        let get = |kind: Kind| {
-            let step =
-                if kind == Kind::Mean { StepSize::new(0.7, 1.0, 0.5) } else { StepSize::new(0.3, 3.0, 0.35) };
-            known.iter().find(|known| known.kind == kind).cloned().unwrap_or(Move { kind, step })
-        };
-        self.mean = shares.iter().any(|&share| share > MEAN_FROM).then(|| get(Kind::Mean));
-        for index in (0..shares.len()).filter(|&index| shares[index] > SPREAD_FROM) {
-            self.spreads.push(get(Kind::Sd(index)));
-            self.spreads
-                .extend((!population.covariance.pairs().is_empty()).then(|| get(Kind::Correlations(index))));
-        }
-    }
-
     pub fn sweep(
         &mut self,
         setup: &Setup<'_>,
@@ -103,129 +83,201 @@ impl Transport {
         lesson: Lesson,
         stream: &mut Stream,
     ) {
-        let Some(population) =
-            setup.model.population.as_ref().filter(|population| population.has_exact_mass())
-        else {
+        let Some(population) = setup.model.population.as_ref().filter(|_| self.active || lesson.rough) else {
             return;
         };
-        let idle = self.mean.is_none() && self.spreads.is_empty() && !lesson.probe;
-        if let Some(mut frame) = (!idle).then(|| Frame::new(setup, group.clone(), subjects)).flatten() {
-            let count = self.spreads.len();
-            let due = (0..count.min(MOST_SPREAD_MOVES))
-                .map(|offset| (self.turn + offset) % count)
-                .collect::<Vec<_>>();
-            self.turn += MOST_SPREAD_MOVES;
-            let spreads = self
-                .spreads
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, _)| due.contains(index))
-                .map(|(_, chosen)| chosen);
-            for chosen in self.mean.iter_mut().chain(spreads) {
-                let acceptance =
-                    attempt(setup, population, chosen, &mut frame, subjects, stream).unwrap_or(0.0);
-                if lesson.step_sizes {
-                    chosen.step.learn(acceptance);
-                }
+        let stand_ins = subjects.iter().map(|subject| subject.tuning.stand_in(population.size())).collect();
+        let mover = Mover { setup, population, stand_ins, lesson };
+        let Some(mut frame) = mover.frame(group.clone()) else { return };
+        if lesson.rough {
+            self.shrinkage.add(frame.shrinkage());
+        }
+        if self.active {
+            let acceptance = mover.shift(self.shift_step.get(), &mut frame, subjects, stream);
+            if lesson.step_sizes {
+                self.shift_step.learn(acceptance.unwrap_or(0.0));
             }
-            if lesson.probe {
-                self.measure(&frame);
-            }
+            self.move_covariance(&mover, &mut frame, subjects, stream);
             *group = frame.group;
         }
         if lesson.adopt {
-            self.mean.iter_mut().chain(&mut self.spreads).for_each(|chosen| chosen.step.settle());
-            let (sums, count) = std::mem::take(&mut self.shrinkage);
-            if count > 0.0 {
-                self.choose(population, &sums.iter().map(|sum| sum / count).collect::<Vec<_>>());
+            [&mut self.shift_step, &mut self.step, &mut self.duration].into_iter().for_each(StepSize::settle);
+            let has_floor = matches!(population.covariance, CovariancePrior::InverseWishart { .. });
+            if lesson.rough {
+                self.active = self.shrinkage.0 > if has_floor { NEEDED_FROM_WITH_FLOOR } else { NEEDED_FROM };
             }
         }
     }
 
-    fn measure(&mut self, frame: &Frame) {
-        let (sums, count) = &mut self.shrinkage;
-        let sds = frame.group.covariance.sds();
-        sums.resize(sds.len(), 0.0);
-        for variance in frame.posteriors.iter().map(|posterior| posterior.factor.inverse()) {
-            sums.iter_mut()
-                .enumerate()
-                .for_each(|(index, sum)| *sum += variance[(index, index)] / sds[index].powi(2));
-            *count += 1.0;
+    fn move_covariance(
+        &mut self,
+        mover: &Mover<'_>,
+        frame: &mut Frame,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) {
+        let (prior, size) = (&mover.population.covariance, mover.population.size());
+        let at = |coordinates: &[f64]| {
+            mover.frame(Group {
+                mean: frame.group.mean.clone(),
+                covariance: Covariance::from_coordinates(size, coordinates),
+            })
+        };
+        // By Fisher's identity, the marginal's gradient is that of the expected complete-data density.
+        let target = |coordinates: &[f64], gradient: &mut [f64]| {
+            let Some(frame) = at(coordinates) else { return f64::NEG_INFINITY };
+            gradient.copy_from_slice(&prior.gradient(
+                &frame.group.covariance,
+                &stand_in::expected_scatter(&frame.prior, &frame.posteriors),
+            ));
+            let marginals = mover
+                .stand_ins
+                .iter()
+                .zip(&frame.posteriors)
+                .map(|(stand_in, posterior)| stand_in.log_marginal(&frame.prior, posterior));
+            prior.log_density(&frame.group.covariance) + marginals.sum::<f64>()
+        };
+        let start = target.point(prior.coordinates(&frame.group.covariance));
+        self.information.resize(start.position.len(), Average(subjects.len() as f64));
+        if !start.is_finite() {
+            return;
         }
-    }
-}
-
-/// A new group level, and the log of the ratio of the backward to the forward proposal density.
-fn propose(
-    population: &Population,
-    chosen: &Move,
-    frame: &Frame,
-    stream: &mut Stream,
-) -> Option<(Group, f64)> {
-    let (step, size, current) = (chosen.step.get(), population.size(), &frame.group);
-    let (Kind::Sd(index) | Kind::Correlations(index)) = chosen.kind else {
-        // An autoregressive step, which is reversible under the approximate marginal.
-        let marginal = marginal_mean(population, &frame.prior, &frame.posteriors)?;
-        let mut standard: Vec<f64> =
-            random::normals(stream, size).into_iter().map(|noise| step * noise).collect();
-        add_scaled(&mut standard, (1.0 - step * step).max(0.0).sqrt(), &marginal.whiten(&current.mean));
-        let mean = marginal.colour(standard);
-        let log_ratio = marginal.log_density(&current.mean) - marginal.log_density(&mean);
-        return Some((Group { mean, ..current.clone() }, log_ratio));
-    };
-    let mut coordinates = population.covariance.coordinates(&current.covariance);
-    if chosen.kind == Kind::Sd(index) {
-        coordinates[index] += step * random::normal(stream);
-    } else {
-        let pairs = (0..size).flat_map(|row| (0..row).map(move |column| [row, column]));
-        for (coordinate, _) in
-            coordinates[size..].iter_mut().zip(pairs).filter(|(_, pair)| pair.contains(&index))
-        {
-            *coordinate += step * random::normal(stream);
+        if mover.lesson.rough {
+            self.information
+                .iter_mut()
+                .zip(&start.gradient)
+                .for_each(|(mean, slope)| mean.add((slope * slope).min(25.0 * mean.0)));
         }
-    }
-    Some((Group { covariance: Covariance::from_coordinates(size, &coordinates), ..current.clone() }, 0.0))
-}
-
-/// One Metropolis step. Returns its acceptance probability, or `None` if the proposal is impossible.
-fn attempt(
-    setup: &Setup<'_>,
-    population: &Population,
-    chosen: &Move,
-    frame: &mut Frame,
-    subjects: &mut [Subject],
-    stream: &mut Stream,
-) -> Option<f64> {
-    let (group, mut log_ratio) = propose(population, chosen, frame, stream)?;
-    let count = subjects.len() as f64;
-    let log_prior = |group: &Group| population.log_prior(group) - count * population.log_mass(group);
-    log_ratio += Some(log_prior(&group)).filter(|value| value.is_finite())? - log_prior(&frame.group);
-    let proposed = Frame::new(setup, group, subjects)?;
-    let carry = |index: usize, subject: &mut Subject| -> Option<(Point, f64)> {
-        let (target, before, after) = (
-            setup.conditional(index, &proposed.prior),
-            &frame.posteriors[index],
-            &proposed.posteriors[index],
+        let metric = Banded::diagonal(self.information.iter().map(|mean| mean.0.max(0.5)).collect()).factor();
+        let metric = metric.unwrap_or_else(|| Factor::identity(start.position.len()));
+        let duration = self.duration.get().min(MOST_STEPS * self.step.get());
+        let step_size = (self.step.get() * (0.4 + 0.8 * random::uniform(stream))).min(duration);
+        let (end, transition) = hmc::step(
+            &Hamiltonian { target: &target, metric: &metric, step_size },
+            duration,
+            start.clone(),
+            stream,
         );
-        let (old, old_position) = (target.unit.vector(&subject.local.position), &subject.local.position);
-        let new = after.colour(before.whiten(&old));
-        let mut position = target.unit.position(&new);
-        position.extend(&old_position[new.len()..]);
-        let point = Some(target.local(position)).filter(Point::is_finite)?;
-        // The map is linear in the vector, not in its coordinates, so their Jacobians come out again.
-        let gain = point.log_density - target.unit.log_jacobian(&point.position)
-            + proposed.prior.log_density(&new)
-            - after.log_peak();
-        let loss = subject.local.log_density - target.unit.log_jacobian(old_position)
-            + frame.prior.log_density(&old)
-            - before.log_peak();
-        Some((point, gain - loss))
-    };
-    let carried: Vec<(Point, f64)> = setup.each(subjects, carry).into_iter().collect::<Option<_>>()?;
-    log_ratio += carried.iter().map(|(_, change)| change).sum::<f64>();
-    if random::accept(stream, log_ratio) {
-        subjects.iter_mut().zip(carried).for_each(|(subject, (point, _))| subject.local = point);
-        *frame = proposed;
+        let proposed = (end.position != start.position).then(|| at(&end.position)).flatten();
+        let acceptance = proposed.map(|proposed| {
+            let carry = |[before, after]: [&Gaussian; 2], old: &[f64]| {
+                (after.colour(before.whiten(old)), before.log_peak() - after.log_peak())
+            };
+            mover.attempt(proposed, start.log_density - end.log_density, carry, frame, subjects, stream)
+        });
+        if mover.lesson.step_sizes {
+            self.step.learn(transition.acceptance);
+            acceptance.into_iter().for_each(|acceptance| self.duration.learn(acceptance.unwrap_or(0.0)));
+        }
     }
-    Some(log_ratio.exp()).filter(|ratio| !ratio.is_nan()).map(|ratio| ratio.min(1.0))
+}
+
+impl Frame {
+    fn shrinkage(&self) -> f64 {
+        let variance =
+            stand_in::summed_variance(self.prior.size(), &self.posteriors) / self.posteriors.len() as f64;
+        let Some(factor) = self.prior.precision.to_dense().cholesky().map(|factor| factor.unpack()) else {
+            return 1.0;
+        };
+        factor
+            .tr_mul(&(variance * &factor))
+            .try_symmetric_eigen(1e-6, 10_000)
+            .map_or(1.0, |eigen| eigen.eigenvalues.max())
+    }
+}
+
+impl Mover<'_> {
+    fn frame(&self, group: Group) -> Option<Frame> {
+        let prior = group.gaussian()?;
+        let posteriors =
+            self.stand_ins.iter().map(|stand_in| stand_in.posterior(&prior)).collect::<Option<_>>()?;
+        Some(Frame { group, prior, posteriors })
+    }
+
+    /// Moves the means and SDs by NUTS. Returns its mean acceptance probability.
+    fn shift(
+        &self,
+        step: f64,
+        frame: &mut Frame,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<f64> {
+        let target = NonCentred::new(self.setup, self.population, frame.group.clone(), subjects);
+        let (start, metric) =
+            (Some(target.point(target.start())).filter(Point::is_finite)?, target.metric(&self.stand_ins)?);
+        let hamiltonian = Hamiltonian {
+            target: &target,
+            metric: &metric,
+            step_size: step * (0.6 + 0.6 * random::uniform(stream)),
+        };
+        let (end, transition) = nuts::step_within(DEEPEST_SHIFT, &hamiltonian, start.clone(), stream);
+        // The prior of a group is a density of the log SDs, and NUTS's target one of the SDs.
+        let log_stretch = target.log_stretch(&end.position);
+        let carry = |_: [&Gaussian; 2], old: &[f64]| (target.carry(&end.position, old), log_stretch);
+        let log_ratio = start.log_density - end.log_density - log_stretch;
+        self.attempt(self.frame(target.group_at(&end.position))?, log_ratio, carry, frame, subjects, stream);
+        Some(transition.acceptance)
+    }
+
+    /// The log of the ratio of the truncation's normalising constants, or an exact stand-in for it.
+    fn truncation(&self, from: &Frame, to: &Frame, stream: &mut Stream) -> Option<f64> {
+        let population = self.population;
+        if population.has_exact_mass() {
+            return Some(
+                from.posteriors.len() as f64
+                    * (population.log_mass(&from.group) - population.log_mass(&to.group)),
+            );
+        }
+        // The vectors that truncation hid are subjects without data. They are carried too, and must stay hidden.
+        let mut hidden = true;
+        for _ in &from.posteriors {
+            let check =
+                |vector: &[f64]| hidden &= !population.admits(&to.prior.colour(from.prior.whiten(vector)));
+            population.draw_subject(&from.group, stream, check).ok()?;
+        }
+        hidden.then_some(0.0)
+    }
+
+    /// A Metropolis step, given the log ratio of the backward to the forward proposal density. `carry` takes
+    /// a subject's approximate posteriors before and after, and its vector; it gives the new vector and the log
+    /// of that map's Jacobian. Returns the acceptance probability, or `None` if the proposal is impossible.
+    fn attempt(
+        &self,
+        proposed: Frame,
+        mut log_ratio: f64,
+        carry: impl Fn([&Gaussian; 2], &[f64]) -> (Vec<f64>, f64) + Sync,
+        frame: &mut Frame,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<f64> {
+        let (setup, checked) = (self.setup, !self.lesson.rough);
+        log_ratio += Some(self.population.log_prior(&proposed.group)).filter(|value| value.is_finite())?
+            - self.population.log_prior(&frame.group);
+        log_ratio += self.truncation(frame, &proposed, stream)?;
+        let update = |index: usize, subject: &mut Subject| -> Option<(Point, Option<f64>, f64)> {
+            let target = setup.conditional(index, subject.detail, &proposed.prior);
+
+            let old = target.unit.vector(&subject.local.position);
+            let (new, log_jacobian) = carry([&frame.posteriors[index], &proposed.posteriors[index]], &old);
+            let mut position = target.unit.position(&new);
+            position.extend(&subject.local.position[new.len()..]);
+            let point = Some(target.local(position)).filter(Point::is_finite)?;
+            // The map is linear in the vector, not in its coordinates, so their Jacobians come out again.
+            let of_vector = |point: &Point| point.log_density - target.unit.log_jacobian(&point.position);
+            let gain = of_vector(&point) + proposed.prior.log_density(&new) + log_jacobian;
+            let loss = of_vector(&subject.local) + frame.prior.log_density(&old);
+            let excess = checked.then(|| target.excess(&point));
+            Some((point, excess, gain - loss + excess.map_or(0.0, |excess| excess - subject.excess(&target))))
+        };
+        let carried: Vec<_> = setup.each(subjects, update).into_iter().collect::<Option<_>>()?;
+        log_ratio += carried.iter().map(|(.., change)| change).sum::<f64>();
+        if random::accept(stream, log_ratio) {
+            subjects
+                .iter_mut()
+                .zip(carried)
+                .for_each(|(subject, (point, excess, _))| subject.place(point, excess));
+            *frame = proposed;
+        }
+        Some(random::acceptance(log_ratio))
+    }
 }

@@ -7,6 +7,7 @@ use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::Metric;
+use super::stand_in::StandIn;
 use super::subject::Conditional;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::interval::Interval;
@@ -29,7 +30,21 @@ pub struct Tuning {
     centre: Vec<f64>,
     tension: Vec<f64>,
     pub step: StepSize,
+    /// The mean duration of NUTS's trajectories, from which plain HMC takes its own.
+    pub u_turn: Average,
+    /// The mean probability with which the true likelihood accepts the coarse one's proposals.
+    pub agreement: Average,
     probes: Option<Probes>,
+}
+
+/// A running mean that forgets.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Average(pub f64);
+
+impl Average {
+    pub fn add(&mut self, value: f64) {
+        self.0 += 0.05 * (value - self.0);
+    }
 }
 
 /// Sums over the points probed so far.
@@ -58,6 +73,8 @@ impl Tuning {
             centre: target.unit.vector(position),
             tension: vec![0.0; position.len()],
             step: StepSize::new((position.len() as f64).powf(-0.25), 2.0, TARGET_ACCEPTANCE),
+            u_turn: Average(4.0),
+            agreement: Average(1.0),
             probes: None,
         }
     }
@@ -78,21 +95,11 @@ impl Tuning {
             .unwrap_or_else(|| Factor::identity(self.slopes.len()))
     }
 
-    /// The stand-in's precision and pull over the first `size` entries of the vector.
-    pub fn stand_in(&self, size: usize) -> (Banded, Vec<f64>) {
+    /// The stand-in over the first `size` entries of the vector.
+    pub fn stand_in(&self, size: usize) -> StandIn {
         let mut precision = Banded::zeros(size, size);
         precision.add_rescaled(&self.information, |index| 1.0 / self.slopes[index]);
-        let mut pull = precision.times(&self.centre[..size]);
-        add_scaled(&mut pull, 1.0, &self.tension);
-        (precision, pull)
-    }
-
-    /// The posterior of the pooled entries, were the stand-in the likelihood.
-    pub fn approximate_posterior(&self, prior: &Gaussian) -> Option<Gaussian> {
-        let (mut precision, mut pull) = self.stand_in(prior.size());
-        precision.add_rescaled(&prior.precision, |_| 1.0);
-        add_scaled(&mut pull, 1.0, &prior.precision.times(&prior.mean));
-        Gaussian::from_pull(pull, precision)
+        StandIn { precision, centre: self.centre[..size].to_vec(), slope: self.tension[..size].to_vec() }
     }
 
     fn spreads(&self, prior: &Gaussian) -> Vec<f64> {

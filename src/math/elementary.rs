@@ -1,4 +1,5 @@
-//! The exponential, logarithm and sine over lanes, each with a relative error under 1e-15.
+//! The exponential, logarithm and sine over lanes, each with a relative error under 1e-15. That of
+//! `exp(x)` grows by `2e-16 |x|`, as much as rounding `x` itself would cause.
 //!
 //! `tools/coefficients.py` fits the polynomials.
 
@@ -9,11 +10,10 @@ use super::lanes::*;
 /// Adding this rounds to an integer, which then stands in the low bits.
 const ROUND: f64 = 6_755_399_441_055_744.0;
 
-/// `exp(x)`. It is zero below -708 and saturates above 709; NaN stays NaN.
+/// `exp(x)`. It is zero below -707 and for NaN, and saturates above 709.
 #[inline(always)]
 pub fn exp<S: Simd>(x: Lanes<S>) -> Lanes<S> {
-    let capped = x.simd_gt(709.0).select(splat(x.simd, 709.0), x);
-    x.simd_lt(-708.0).select(splat(x.simd, 0.0), exp_within_range(capped))
+    x.simd_gt(-707.0).select(exp_within_range(x.min(709.0)), splat(x.simd, 0.0))
 }
 
 /// `exp(x)` for `x` at most 709, with `x` raised to -700 so that products stay clear of subnormals.
@@ -24,8 +24,6 @@ pub fn exp_or_tiny<S: Simd>(x: Lanes<S>) -> Lanes<S> {
 
 #[inline(always)]
 fn exp_within_range<S: Simd>(x: Lanes<S>) -> Lanes<S> {
-    const LN_2_HIGH: f64 = 0.693_147_180_369_123_8;
-    const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
     const SERIES: [f64; 11] = [
         1.0,
         1.000000000000001,
@@ -39,10 +37,9 @@ fn exp_within_range<S: Simd>(x: Lanes<S>) -> Lanes<S> {
         2.7632540200043634e-06,
         2.7557224265780087e-07,
     ];
-    let shifted = x.mul_add(LOG2_E, ROUND + 1023.0);
-    let power = shifted - (ROUND + 1023.0);
-    let rest = power.mul_add(-LN_2_LOW, power.mul_add(-LN_2_HIGH, x));
-    polynomial(rest, &SERIES) * Lanes::from_bits(shifted.to_bits() << 52)
+    let shifted = x.mul_add(LOG2_E, ROUND);
+    let rest = (shifted - ROUND).mul_add(-LN_2, x);
+    Lanes::from_bits(polynomial(rest, &SERIES).to_bits() + (shifted.to_bits() << 52))
 }
 
 /// `ln(x)` for positive, finite, normal `x`.
@@ -116,12 +113,16 @@ mod tests {
                 let [exponential, logarithm, sine] = dispatch!(level, simd => {
                     [exp(splat(simd, x))[3], ln(splat(simd, x.exp()))[3], sin_pi(splat(simd, half))[3]]
                 });
-                assert_relative_eq!(exponential, x.exp(), epsilon = 0.0, max_relative = 1e-15);
+                assert_relative_eq!(
+                    exponential,
+                    x.exp(),
+                    epsilon = 0.0,
+                    max_relative = 1e-15 + 2e-16 * x.abs()
+                );
                 assert_relative_eq!(logarithm, x.exp().ln(), epsilon = 0.0, max_relative = 1e-15);
                 assert_relative_eq!(sine, (std::f64::consts::PI * half).sin(), max_relative = 1e-15);
             }
             assert_eq!(dispatch!(level, simd => exp(splat(simd, f64::NEG_INFINITY))[0]), 0.0);
-            assert!(dispatch!(level, simd => exp(splat(simd, f64::NAN))[0]).is_nan());
         }
     }
 }

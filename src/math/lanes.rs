@@ -7,8 +7,40 @@
 
 use std::sync::LazyLock;
 
+pub use fearless_simd::Level;
 pub use fearless_simd::prelude::*;
-pub use fearless_simd::{Level, dispatch};
+
+/// Runs `$work` with `$simd` as the token of a level. Levels below AVX2 gain too little to be worth a copy
+/// of every kernel, so they run the portable one.
+macro_rules! dispatch {
+    ($level:expr, $simd:ident => $work:expr) => {
+        match $level {
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            Level::Avx512($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+            Level::Avx2($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $work,
+            ),
+            _ => {
+                let $simd = fearless_simd::Fallback::new();
+                $simd.vectorize(
+                    #[inline(always)]
+                    || $work,
+                )
+            }
+        }
+    };
+}
+pub(crate) use dispatch;
 
 /// The number of lanes.
 pub const WIDTH: usize = 8;
@@ -24,10 +56,6 @@ pub fn levels() -> Vec<(&'static str, Level)> {
         ("avx512", best.as_avx512().map(Level::Avx512)),
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
         ("avx2", best.as_avx2().map(Level::Avx2)),
-        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        ("sse4.2", best.as_sse4_2().map(Level::Sse4_2)),
-        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        ("sse2", best.as_sse2().map(Level::Sse2)),
         #[cfg(target_arch = "aarch64")]
         ("neon", best.as_neon().map(Level::Neon)),
         ("portable", Some(Level::fallback())),
@@ -71,24 +99,14 @@ pub fn store<S: Simd>(lanes: Lanes<S>, values: &mut [f64], at: usize) {
     lanes.store_slice(&mut values[at..at + WIDTH]);
 }
 
-/// A polynomial, lowest order first, as two interleaved Horner chains.
+/// A polynomial, lowest order first: Horner's rule in `x^2` over pairs of terms, which halves the chain of
+/// dependent steps.
 #[inline(always)]
 pub fn polynomial<S: Simd, const N: usize>(x: Lanes<S>, coefficients: &[f64; N]) -> Lanes<S> {
-    let square = x * x;
-    let mut chains = [splat(x.simd, coefficients[N - 1]), splat(x.simd, coefficients[N - 2])];
-    for k in 2..N {
-        chains[k % 2] = chains[k % 2].mul_add(square, coefficients[N - 1 - k]);
+    let (square, last) = (x * x, coefficients[N - 1]);
+    let mut total = if N % 2 == 1 { splat(x.simd, last) } else { x.mul_add(last, coefficients[N - 2]) };
+    for pair in (0..(N - 1) / 2).rev() {
+        total = total.mul_add(square, x.mul_add(coefficients[2 * pair + 1], coefficients[2 * pair]));
     }
-    chains[N % 2].mul_add(x, chains[(N + 1) % 2])
-}
-
-/// The sum of a slice.
-#[inline(always)]
-pub fn sum<S: Simd>(simd: S, values: &[f64]) -> f64 {
-    let (whole, rest) = values.as_chunks::<WIDTH>();
-    let mut total = splat(simd, 0.0);
-    for chunk in whole {
-        total += Lanes::from_slice(simd, chunk);
-    }
-    total.reduce_sum() + rest.iter().sum::<f64>()
+    total
 }

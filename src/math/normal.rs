@@ -54,7 +54,7 @@ pub fn ln_cdf(x: f64) -> f64 {
     } else if x > -30.0 {
         cdf(x).ln()
     } else {
-        ln_pdf(x) + dispatch!(Level::fallback(), simd => mills(splat(simd, (-x).min(1e30)))[0]).ln()
+        ln_pdf(x) + mills(splat(fearless_simd::Fallback::new(), (-x).min(1e30)))[0].ln()
     }
 }
 

@@ -59,6 +59,11 @@ pub fn accept(stream: &mut Stream, log_ratio: f64) -> bool {
     log_ratio >= 0.0 || uniform(stream).ln() < log_ratio
 }
 
+/// The probability with which [`accept`] accepts.
+pub fn acceptance(log_ratio: f64) -> f64 {
+    if log_ratio.is_nan() { 0.0 } else { log_ratio.exp().min(1.0) }
+}
+
 /// An index drawn in proportion to the weights.
 pub fn categorical(stream: &mut Stream, weights: &[f64]) -> usize {
     let mut left = uniform(stream) * weights.iter().sum::<f64>();

@@ -13,6 +13,14 @@ use crate::observation::Output;
 /// A state this much less likely than the best on a trial counts as impossible there.
 const NEGLIGIBLE: f64 = -300.0;
 
+/// Which likelihood to compute.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Detail {
+    Exact,
+    /// That of a few trials that stand in for all, where there are such.
+    Coarse,
+}
+
 #[derive(Default)]
 struct Scratch {
     values: Vec<f64>,
@@ -44,6 +52,7 @@ impl Model {
     pub(crate) fn unit_log_likelihood(
         &self,
         unit: &Unit,
+        detail: Detail,
         point: &[f64],
         mut gradient: Option<&mut [f64]>,
     ) -> f64 {
@@ -51,10 +60,12 @@ impl Model {
             let mut total = 0.0;
             for series in &unit.series {
                 let gradient = gradient.as_deref_mut();
+                let sheets =
+                    series.coarse.as_ref().filter(|_| detail == Detail::Coarse).unwrap_or(&series.sheets);
                 total += dispatch!(level(), simd => if self.layout.switches() {
                     self.switching(simd, series, point, scratch, gradient)
                 } else {
-                    self.unchanging(simd, &series.sheets, self.inputs(point, 0), scratch, gradient)
+                    self.unchanging(simd, sheets, self.inputs(point, 0), scratch, gradient)
                 });
             }
             total
@@ -83,12 +94,12 @@ impl Model {
                 cells,
                 Output { log_density, gradient: gradient.is_some().then_some(&mut *derivatives) },
             );
-            total += sum(simd, log_density);
+            total += sheet.total(simd, log_density);
             if !total.is_finite() {
                 break;
             }
             if let Some(gradient) = gradient.as_deref_mut() {
-                sheet.pull_back(simd, inputs, cells, derivatives, None, gradient);
+                sheet.pull_back(simd, inputs, cells, derivatives, &sheet.weights, gradient);
             }
         }
         total
@@ -126,42 +137,31 @@ impl Model {
 
     /// Turns log densities into densities relative to each trial's best state, and returns the log of what was taken out.
     #[inline(always)]
-    fn relative_densities<S: Simd>(&self, simd: S, stride: usize, densities: &mut [f64]) -> f64 {
-        let (zero, mut total) = (splat(simd, 0.0), splat(simd, 0.0));
-        for at in (0..stride).step_by(WIDTH) {
-            let mut best = load(simd, densities, at);
-            for state in 1..self.layout.states() {
-                best = best.max(load(simd, densities, state * stride + at));
-            }
-            total += best;
-            for state in 0..self.layout.states() {
-                let gap = load(simd, densities, state * stride + at) - best;
-                store(gap.simd_gt(NEGLIGIBLE).select(exp_or_tiny(gap), zero), densities, state * stride + at);
+    fn relative_densities<S: Simd>(&self, simd: S, series: &Series, scratch: &mut Scratch) -> f64 {
+        let densities = &mut scratch.densities[..self.layout.states() * series.stride()];
+        let best = grown(&mut scratch.values, series.stride());
+        best.copy_from_slice(&densities[..series.stride()]);
+        for state in densities.chunks(series.stride()).skip(1) {
+            for (best, own) in best.as_chunks_mut().0.iter_mut().zip(state.as_chunks().0) {
+                Lanes::load_array_ref(simd, best).max(Lanes::load_array_ref(simd, own)).store_array(best);
             }
         }
-        total.reduce_sum()
+        for state in densities.chunks_mut(series.stride()) {
+            for (own, best) in state.as_chunks_mut().0.iter_mut().zip(best.as_chunks().0) {
+                let gap = Lanes::load_array_ref(simd, own) - Lanes::load_array_ref(simd, best);
+                gap.simd_gt(NEGLIGIBLE).select(exp_or_tiny(gap), splat(simd, 0.0)).store_array(own);
+            }
+        }
+        let (mut total, mut best) = (0.0, &*best);
+        for sheet in &series.sheets {
+            total += sheet.total(simd, best);
+            best = &best[sheet.lanes()..];
+        }
+        total
     }
 
-    #[inline(always)]
-    fn hidden_chain<S: Simd>(
-        &self,
-        simd: S,
-        series: &Series,
-        point: &[f64],
-        scratch: &mut Scratch,
-        wanted: Option<Conditioning>,
-    ) -> (f64, Transitions) {
-        let (states, stride) = (self.layout.states(), series.stride());
-        let scale = self.relative_densities(simd, stride, &mut scratch.densities);
-        let mut chain = Transitions::new(states, &point[self.layout.slots.len()..]);
-        let probabilities = grown(&mut scratch.probabilities, states * stride);
-        let posterior = wanted.map(|conditioning| Posterior {
-            conditioning,
-            probabilities,
-            scratch: &mut scratch.forward,
-        });
-        let series = switching::Series { densities: &scratch.densities, stride, places: &series.places };
-        (scale + chain.log_likelihood(&series, posterior), chain)
+    pub(super) fn transitions(&self, point: &[f64]) -> Transitions {
+        Transitions::new(self.layout.states(), &point[self.layout.slots.len()..])
     }
 
     #[inline(always)]
@@ -174,13 +174,16 @@ impl Model {
         gradient: Option<&mut [f64]>,
     ) -> f64 {
         self.log_densities(simd, series, point, scratch, gradient.is_some());
-        let (total, chain) = self.hidden_chain(
-            simd,
-            series,
-            point,
-            scratch,
-            gradient.is_some().then_some(Conditioning::Smoothing),
-        );
+        let (scale, mut chain) = (self.relative_densities(simd, series, scratch), self.transitions(point));
+        let probabilities = grown(&mut scratch.probabilities, self.layout.states() * series.stride());
+        let posterior =
+            Posterior { conditioning: Conditioning::Smoothing, probabilities, scratch: &mut scratch.forward };
+        let trials = switching::Series {
+            densities: &scratch.densities,
+            stride: series.stride(),
+            places: &series.places,
+        };
+        let total = scale + chain.log_likelihood(&trials, gradient.is_some().then_some(posterior));
         let Some(gradient) = gradient.filter(|_| total.is_finite()) else { return total };
         let first = self.layout.slots.len();
         chain.add_gradient(&point[first..], &mut gradient[first..]);
@@ -188,7 +191,7 @@ impl Model {
         for state in 0..self.layout.states() {
             let mut weights = &scratch.probabilities[state * series.stride()..];
             for sheet in &series.sheets {
-                sheet.pull_back(simd, self.inputs(point, state), cells, derivatives, Some(weights), gradient);
+                sheet.pull_back(simd, self.inputs(point, state), cells, derivatives, weights, gradient);
                 (cells, derivatives, weights) = (
                     &cells[sheet.cell_count()..],
                     &derivatives[sheet.gradient_size()..],
@@ -206,18 +209,24 @@ impl Model {
         point: &[f64],
         conditioning: Conditioning,
     ) -> Vec<f64> {
+        let (states, trials) = (self.layout.states(), series.places.len());
         with_scratch(|scratch| {
             dispatch!(level(), simd => {
                 self.log_densities(simd, series, point, scratch, false);
-                self.hidden_chain(simd, series, point, scratch, Some(conditioning));
+                self.relative_densities(simd, series, scratch);
             });
-            let trial = |&place: &u32| {
-                scratch.probabilities[place as usize..]
-                    .iter()
-                    .step_by(series.stride())
-                    .take(self.layout.states())
-            };
-            series.places.iter().flat_map(trial).copied().collect()
+            // Trials that share a lane have their own probabilities, so each gets its own place.
+            let lanes = scratch.densities.chunks(series.stride()).take(states);
+            let densities: Vec<f64> =
+                lanes.flat_map(|state| series.places.iter().map(|&place| state[place as usize])).collect();
+            let (places, probabilities): (Vec<u32>, _) =
+                ((0..trials as u32).collect(), grown(&mut scratch.probabilities, states * trials));
+            let posterior = Posterior { conditioning, probabilities, scratch: &mut scratch.forward };
+            self.transitions(point).log_likelihood(
+                &switching::Series { densities: &densities, stride: trials, places: &places },
+                Some(posterior),
+            );
+            (0..trials * states).map(|at| probabilities[at % states * trials + at / states]).collect()
         })
     }
 

@@ -1,6 +1,7 @@
 //! A model joined to its data: where the observation model, the dynamics and the population meet.
 
 mod assemble;
+mod coarse;
 mod coefficient;
 mod contrast;
 mod design;
@@ -19,6 +20,7 @@ mod unit;
 pub use file::ModelFile;
 pub(crate) use file::Pooling;
 pub(crate) use layout::relabelled;
+pub(crate) use likelihood::Detail;
 pub(crate) use record::State;
 pub use simulate::Values;
 pub(crate) use unit::Unit;
@@ -76,11 +78,6 @@ impl Model {
     /// What the reader should know about how the data and the model were understood.
     pub fn notes(&self) -> &[String] {
         &self.notes
-    }
-
-    /// The number of a subject's parameters.
-    pub fn subject_size(&self) -> usize {
-        self.layout.size()
     }
 
     fn accumulators(&self) -> usize {

@@ -6,8 +6,8 @@
 use itertools::Itertools;
 use nalgebra::DMatrix;
 
-use super::Model;
 use super::layout::relabelled;
+use super::{Detail, Model};
 use crate::draws::{Axis, Variable};
 use crate::dynamics::switching::weight_index;
 use crate::error::{Result, error};
@@ -188,12 +188,7 @@ impl Model {
         units
     }
 
-    /// The log likelihood of all trials at one draw, whose columns are those of [`Model::variables`].
-    pub fn log_likelihood(&self, draw: &[f64]) -> Result<f64> {
-        self.log_likelihood_at(&self.subject_vectors(draw)?, None)
-    }
-
-    /// Each subject's parameters at one draw, on their link scales.
+    /// Each subject's parameters on their link scales, from a draw with the columns of [`Model::variables`].
     pub fn subject_vectors(&self, draw: &[f64]) -> Result<Vec<Vec<f64>>> {
         let columns = self.group_columns() + self.units.len() * self.layout.size();
         if draw.len() == columns {
@@ -217,7 +212,12 @@ impl Model {
             return Err(error!("expected {} vectors of {} numbers", self.units.len(), self.layout.size()));
         }
         let unit = |(index, unit): (usize, _)| {
-            self.unit_log_likelihood(unit, &vectors[index], gradients.as_mut().map(|all| &mut all[index][..]))
+            self.unit_log_likelihood(
+                unit,
+                Detail::Exact,
+                &vectors[index],
+                gradients.as_mut().map(|all| &mut all[index][..]),
+            )
         };
         Ok(self.units.iter().enumerate().map(unit).sum())
     }

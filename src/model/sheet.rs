@@ -1,7 +1,8 @@
 //! A batch of trials, laid out for an observation model.
 //!
 //! Trials are sorted by design cell, so each parameter is constant over long runs. A run costs one link
-//! function and one vector fill on the way in, and one vector sum on the way back.
+//! function and one vector fill on the way in, and one vector sum on the way back. Trials that are the same
+//! in every respect, as many are when RTs are whole milliseconds, share a lane.
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -12,7 +13,7 @@ use crate::math::lanes::*;
 use crate::observation::{Batch, Columns, Observation, Output};
 
 /// The most trials in a sheet. Its columns and their derivatives then stay in the fastest cache.
-const LONGEST: usize = 192;
+const LONGEST: usize = 16 * WIDTH;
 
 /// A stretch of trials, up to `end`, on which a parameter has one value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,8 +24,10 @@ struct Run {
 
 #[derive(Debug, Clone)]
 pub struct Sheet {
-    /// The trials' rows in the table.
-    pub rows: Vec<u32>,
+    /// The number of lanes in use.
+    pub count: usize,
+    /// How many trials each lane stands for; zero for one that only pads.
+    pub weights: Vec<f64>,
     rt: Vec<f64>,
     response: Vec<f64>,
     /// The distinct values that the sheet needs, each a parameter and one of its patterns.
@@ -33,6 +36,70 @@ pub struct Sheet {
     runs: Vec<Vec<Run>>,
     /// For each of the observation model's columns, its runs.
     sources: Vec<usize>,
+}
+
+/// What decides a trial's density.
+#[derive(Debug, Clone, Copy)]
+pub struct Trial<'a> {
+    /// The pattern of each of the observation model's columns.
+    pub patterns: &'a [u32],
+    pub response: usize,
+    pub rt: f64,
+    pub weight: f64,
+}
+
+/// The patterns and outcomes of some rows of the table.
+pub struct Rows {
+    patterns: Vec<u32>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Rows {
+    /// In a race, the accumulator that responded is put first.
+    pub fn new(
+        regressions: &[Regression],
+        accumulators: usize,
+        rows: impl Iterator<Item = (usize, Outcome)>,
+    ) -> Self {
+        let (mut patterns, mut outcomes) = (Vec::new(), Vec::new());
+        for (row, outcome) in rows {
+            let winner = outcome.response().unwrap_or(0) % accumulators;
+            for accumulator in
+                std::iter::once(winner).chain((0..accumulators).filter(|&other| other != winner))
+            {
+                patterns.extend(
+                    regressions.iter().map(|regression| regression.cases.get(row, accumulator) as u32),
+                );
+            }
+            outcomes.push(outcome);
+        }
+        Self { patterns, outcomes }
+    }
+
+    /// The distinct trials, sorted by cell and then by RT, and which of them each row is. Rows without an
+    /// outcome are all distinct.
+    pub fn trials(&self) -> (Vec<Trial<'_>>, Vec<usize>) {
+        let trial = |(patterns, outcome): (_, &Outcome)| Trial {
+            patterns,
+            response: outcome.response().unwrap_or(0),
+            rt: outcome.rt().unwrap_or(f64::NAN),
+            weight: 1.0,
+        };
+        let width = self.patterns.len() / self.outcomes.len().max(1);
+        let mut all =
+            self.patterns.chunks(width.max(1)).zip(&self.outcomes).map(trial).enumerate().collect_vec();
+        all.sort_by(|(_, a), (_, b)| {
+            (a.patterns, a.response).cmp(&(b.patterns, b.response)).then(a.rt.total_cmp(&b.rt))
+        });
+        let (mut distinct, mut places) = (Vec::new(), vec![0; all.len()]);
+        for same in
+            all.chunk_by(|(_, a), (_, b)| (a.rt, a.response, a.patterns) == (b.rt, b.response, b.patterns))
+        {
+            same.iter().for_each(|&(row, _)| places[row] = distinct.len());
+            distinct.push(Trial { weight: same.len() as f64, ..same[0].1 });
+        }
+        (distinct, places)
+    }
 }
 
 /// The coefficients, and the rules that make parameters of them.
@@ -48,48 +115,36 @@ pub struct Inputs<'a> {
 pub type Cell = (f64, f64);
 
 impl Sheet {
-    /// Lays out some rows. `outcome` gives each one's outcome, whose accumulator is put first.
-    pub fn split(
-        regressions: &[Regression],
-        accumulators: usize,
-        rows: &[usize],
-        outcome: impl Fn(usize) -> Outcome,
-    ) -> Vec<Self> {
-        let width = accumulators * regressions.len();
-        let patterns = |row: usize| {
-            let winner = outcome(row).response().unwrap_or(0) % accumulators;
-            let order =
-                std::iter::once(winner).chain((0..accumulators).filter(move |&other| other != winner));
-            order.flat_map(move |accumulator| {
-                regressions.iter().map(move |regression| regression.cases.get(row, accumulator) as u32)
-            })
-        };
-        let keys: Vec<u32> = rows.iter().flat_map(|&row| patterns(row)).collect();
-        let rt = |row: usize| outcome(row).rt().unwrap_or(f64::NAN);
-        let mut trials: Vec<(&[u32], usize)> = keys.chunks(width).zip(rows.iter().copied()).collect();
-        // Within a cell, neighbours in time take the same branches of a density.
-        trials.sort_by(|a, b| a.0.cmp(b.0).then(rt(a.1).total_cmp(&rt(b.1))));
-
-        let sheet = |trials: &[(&[u32], usize)]| {
-            let lanes = || (0..padded(trials.len())).map(|lane| trials[lane.min(trials.len() - 1)].1);
+    /// Lays out trials in order. Only the last sheet is padded, so a trial's lane through all sheets is its index.
+    pub fn split(parameters: usize, trials: &[Trial<'_>]) -> Vec<Self> {
+        let sheet = |trials: &[Trial<'_>]| {
+            let lanes = || (0..padded(trials.len())).map(|lane| &trials[lane.min(trials.len() - 1)]);
             let (mut cells, mut runs) = (IndexSet::new(), IndexSet::new());
             let source = |column: usize| {
                 let mut end = 0;
-                let run = |same: &[(&[u32], usize)]| {
+                let run = |same: &[Trial<'_>]| {
                     end += same.len() as u32;
                     Run {
                         end,
-                        cell: cells.insert_full(((column % regressions.len()) as u32, same[0].0[column])).0
+                        cell: cells.insert_full(((column % parameters) as u32, same[0].patterns[column])).0
                             as u32,
                     }
                 };
-                runs.insert_full(trials.chunk_by(|a, b| a.0[column] == b.0[column]).map(run).collect_vec()).0
+                runs.insert_full(
+                    trials.chunk_by(|a, b| a.patterns[column] == b.patterns[column]).map(run).collect_vec(),
+                )
+                .0
             };
             Self {
-                sources: (0..width).map(source).collect(),
-                rows: trials.iter().map(|trial| trial.1 as u32).collect(),
-                rt: lanes().map(rt).collect(),
-                response: lanes().map(|row| outcome(row).response().unwrap_or(0) as f64).collect(),
+                sources: (0..trials[0].patterns.len()).map(source).collect(),
+                count: trials.len(),
+                weights: trials
+                    .iter()
+                    .map(|trial| trial.weight)
+                    .pad_using(padded(trials.len()) + WIDTH, |_| 0.0)
+                    .collect(),
+                rt: lanes().map(|trial| trial.rt).collect(),
+                response: lanes().map(|trial| trial.response as f64).collect(),
                 cells: cells.into_iter().collect(),
                 runs: runs.into_iter().collect(),
             }
@@ -136,7 +191,7 @@ impl Sheet {
             // Each run may write past its end; the next one, or the next column, overwrites that.
             let (column, mut start) = (&mut values[source * self.lanes()..], 0);
             for run in runs {
-                let end = if run.end as usize == self.rows.len() { self.lanes() } else { run.end as usize };
+                let end = if run.end as usize == self.count { self.lanes() } else { run.end as usize };
                 let value = splat(simd, cells[run.cell as usize].0);
                 for chunk in column[start..start + padded(end - start)].as_chunks_mut::<WIDTH>().0 {
                     value.store_slice(chunk);
@@ -175,10 +230,20 @@ impl Sheet {
             Output { log_density, gradient },
         );
         self.out_of_range(cells).for_each(|trial| log_density[trial] = f64::NEG_INFINITY);
-        log_density[self.rows.len()..].fill(0.0);
+        log_density[self.count..].fill(0.0);
     }
 
-    /// Adds the trials' derivatives, each times its weight, to the coefficients' gradient.
+    /// The sum over trials of a value that each lane has.
+    #[inline(always)]
+    pub fn total<S: Simd>(&self, simd: S, values: &[f64]) -> f64 {
+        let mut total = splat(simd, 0.0);
+        for (value, weight) in values[..self.lanes()].as_chunks().0.iter().zip(self.weights.as_chunks().0) {
+            total = Lanes::load_array_ref(simd, value).mul_add(Lanes::load_array_ref(simd, weight), total);
+        }
+        total.reduce_sum()
+    }
+
+    /// Adds the lanes' derivatives, each times its weight, to the coefficients' gradient.
     /// `derivatives` and `weights` must reach one vector past the sheet's end.
     #[inline(always)]
     pub fn pull_back<S: Simd>(
@@ -187,7 +252,7 @@ impl Sheet {
         inputs: Inputs<'_>,
         cells: &[Cell],
         derivatives: &[f64],
-        weights: Option<&[f64]>,
+        weights: &[f64],
         gradient: &mut [f64],
     ) {
         let (zero, lanes) = (splat(simd, 0.0), Lanes::from_fn(simd, |lane| lane as f64));
@@ -201,19 +266,28 @@ impl Sheet {
                 if pattern.weights.is_empty() || slope.is_nan() {
                     continue;
                 }
-                let (mut total, mut term) = (zero, zero);
-                for at in (start..end).step_by(WIDTH) {
-                    total += term;
-                    term = load(simd, derivatives, at);
-                    if let Some(weights) = weights {
-                        let weight = load(simd, weights, at);
-                        term = weight.simd_gt(0.0).select(weight * term, zero);
-                    }
+                let whole = (end - start - 1) / WIDTH * WIDTH;
+                let last = load(simd, weights, start + whole) * load(simd, derivatives, start + whole);
+                let mut total = lanes.simd_lt((end - start - whole) as f64).select(last, zero);
+                let (derivatives, weights) = (&derivatives[start..end], &weights[start..end]);
+                for (derivative, weight) in
+                    derivatives[..whole].as_chunks().0.iter().zip(weights.as_chunks().0)
+                {
+                    total = Lanes::load_array_ref(simd, weight)
+                        .mul_add(Lanes::load_array_ref(simd, derivative), total);
                 }
-                total += lanes.simd_le(((end - start - 1) % WIDTH) as f64).select(term, zero);
-                let total = slope * total.reduce_sum();
+                let mut total = total.reduce_sum();
+                if total.is_nan() {
+                    // A trial that is impossible in this state has no weight, and may have no derivative.
+                    total = derivatives
+                        .iter()
+                        .zip(weights)
+                        .filter(|(_, weight)| **weight > 0.0)
+                        .map(|(d, w)| d * w)
+                        .sum();
+                }
                 for &(coefficient, weight) in &pattern.weights {
-                    gradient[inputs.map[coefficient]] += weight * total;
+                    gradient[inputs.map[coefficient]] += weight * slope * total;
                 }
             }
         }

@@ -7,13 +7,13 @@ use rayon::prelude::*;
 
 use super::predictor::Scope;
 use super::record::State;
-use super::sheet::{Sheet, grown};
+use super::sheet::{Rows, Sheet, grown};
 use super::{Model, ModelFile};
 use crate::data::{Outcome, Table};
 use crate::draws::Variable;
-use crate::dynamics::switching::Transitions;
+
 use crate::error::{Result, error};
-use crate::math::lanes::{dispatch, level};
+use crate::math::lanes::*;
 use crate::math::random::{self, Key, Stream};
 use crate::observation::Structure;
 
@@ -214,18 +214,25 @@ impl Model {
         let rows = &self.trials.subjects[subject].rows;
         let states = match self.layout.states() {
             1 => vec![0; rows.len()],
-            states => {
-                Transitions::new(states, &point[self.layout.slots.len()..]).simulate(rows.len(), stream)
-            }
+            _ => self.transitions(point).simulate(rows.len(), stream),
         };
         let (mut results, mut cells, mut values) = (Vec::with_capacity(rows.len()), Vec::new(), Vec::new());
         for state in 0..self.layout.states() {
             let own =
                 rows.iter().zip(&states).filter(|(_, own)| **own == state).map(|(&row, _)| row).collect_vec();
-            for sheet in Sheet::split(&self.regressions, self.accumulators(), &own, |_| Outcome::Missing) {
+            let laid_out = Rows::new(
+                &self.regressions,
+                self.accumulators(),
+                own.iter().map(|&row| (row, Outcome::Missing)),
+            );
+            let (trials, lanes) = laid_out.trials();
+            let mut in_lane = vec![0; own.len()];
+            lanes.into_iter().zip(own).for_each(|(lane, row)| in_lane[lane] = row);
+            let mut rows = &in_lane[..];
+            for sheet in Sheet::split(self.regressions.len(), &trials) {
                 let cells = grown(&mut cells, sheet.cell_count());
                 let columns = dispatch!(level(), simd => sheet.columns(simd, self.inputs(point, state), cells, &mut values));
-                let mut outcomes = vec![Outcome::Missing; sheet.rows.len()];
+                let mut outcomes = vec![Outcome::Missing; sheet.count];
                 self.file.observation.simulate(&columns, stream, &mut outcomes);
                 let failed = |outcome: &Outcome| match outcome {
                     Outcome::Omission => !self.file.observation.abilities().omissions,
@@ -233,12 +240,11 @@ impl Model {
                 };
                 if let Some(trial) = sheet.out_of_range(cells).next().or(outcomes.iter().position(failed)) {
                     return Err(error!("these values take a parameter out of its range on this trial")
-                        .at(self.trials.table.place(sheet.rows[trial] as usize))
+                        .at(self.trials.table.place(rows[trial]))
                         .help("use a link that keeps it in range, narrower priors, or other values"));
                 }
-                results.extend(
-                    sheet.rows.iter().zip(outcomes).map(|(&row, outcome)| (row as usize, state, outcome)),
-                );
+                results.extend(rows.iter().zip(outcomes).map(|(&row, outcome)| (row, state, outcome)));
+                rows = &rows[sheet.count..];
             }
         }
         Ok(results)

@@ -1,10 +1,8 @@
 //! A unit: the trials that share one vector of parameters. It is a subject, or under complete pooling all of them.
 
-use std::collections::HashMap;
-
-use super::Model;
 use super::file::Pooling;
-use super::sheet::Sheet;
+use super::sheet::{Rows, Sheet};
+use super::{Detail, Model};
 use crate::data::Outcome;
 use crate::error::{Result, error};
 use crate::math::interval::Interval;
@@ -14,11 +12,16 @@ use crate::math::random::{self, Stream};
 /// How many starting points are tried before the data count as impossible.
 const MOST_STARTS: usize = 300;
 
+/// A coarse likelihood is kept only if it has at most this share of the trials.
+const COARSE_SHARE: f64 = 0.4;
+
 /// One subject's trials.
 #[derive(Debug, Clone)]
 pub struct Series {
     pub subject: usize,
     pub(super) sheets: Vec<Sheet>,
+    /// Far fewer trials with almost the same likelihood, if there are such.
+    pub(super) coarse: Option<Vec<Sheet>>,
     /// Where each trial, in the order of time, is among the sheets' lanes. Missing trials come after them.
     pub(super) places: Vec<u32>,
     stride: usize,
@@ -48,6 +51,13 @@ pub struct Unit {
     fastest: f64,
 }
 
+impl Unit {
+    /// Whether its coarse likelihood is cheaper than the true one.
+    pub fn has_coarse(&self) -> bool {
+        self.series.iter().any(|series| series.coarse.is_some())
+    }
+}
+
 impl Model {
     pub(super) fn build_units(&self) -> Result<Vec<Unit>> {
         let subjects = 0..self.trials.subjects.len();
@@ -58,23 +68,28 @@ impl Model {
     }
 
     fn series(&self, subject: usize) -> Series {
-        let (rows, outcomes) = (&self.trials.subjects[subject].rows, &self.trials.outcomes);
-        let seen: Vec<usize> =
-            rows.iter().copied().filter(|&row| outcomes[row] != Outcome::Missing).collect();
-        let sheets = Sheet::split(&self.regressions, self.accumulators(), &seen, |row| outcomes[row]);
-        let (mut lanes, mut next) = (HashMap::with_capacity(seen.len()), 0);
-        for sheet in &sheets {
-            lanes.extend(sheet.rows.iter().copied().zip(next..));
-            next += sheet.lanes() as u32;
-        }
-        let place = |&row: &usize| {
-            lanes.get(&(row as u32)).copied().unwrap_or_else(|| {
-                next += 1;
-                next - 1
-            })
+        let outcomes = self.trials.subjects[subject].rows.iter().map(|&row| (row, self.trials.outcomes[row]));
+        let rows = Rows::new(
+            &self.regressions,
+            self.accumulators(),
+            outcomes.clone().filter(|(_, outcome)| *outcome != Outcome::Missing),
+        );
+        let (trials, lanes) = rows.trials();
+        let (spare, mut lanes) = (padded(trials.len()), lanes.into_iter());
+        let place = |(_, outcome)| {
+            (outcome != Outcome::Missing).then(|| lanes.next()).flatten().unwrap_or(spare) as u32
         };
-        let places = rows.iter().map(place).collect();
-        Series { subject, sheets, places, stride: padded(next as usize) + WIDTH }
+        let coarse = (!self.layout.switches()).then(|| super::coarse::thinned(&trials));
+        let sheets = |trials: &[_]| Sheet::split(self.regressions.len(), trials);
+        Series {
+            subject,
+            sheets: sheets(&trials),
+            coarse: coarse
+                .filter(|coarse| (coarse.len() as f64) < COARSE_SHARE * trials.len() as f64)
+                .map(|coarse| sheets(&coarse)),
+            places: outcomes.map(place).collect(),
+            stride: spare + WIDTH,
+        }
     }
 
     fn unit(&self, label: &str, subjects: Vec<usize>) -> Result<Unit> {
@@ -153,7 +168,7 @@ impl Model {
                 }
             };
             point = unit.bounds.iter().enumerate().map(coordinate).collect();
-            if self.unit_log_likelihood(unit, &point, None).is_finite() {
+            if self.unit_log_likelihood(unit, Detail::Exact, &point, None).is_finite() {
                 return Ok(point);
             }
         }

@@ -58,14 +58,24 @@ impl Covariance {
         &self.0 * self.0.transpose()
     }
 
-    pub fn precision(&self) -> DMatrix<f64> {
+    fn inverse_factor(&self) -> DMatrix<f64> {
         let mut inverse = DMatrix::identity(self.size(), self.size());
         self.0.solve_lower_triangular_unchecked_mut(&mut inverse);
+        inverse
+    }
+
+    pub fn precision(&self) -> DMatrix<f64> {
+        let inverse = self.inverse_factor();
         inverse.tr_mul(&inverse)
     }
 
     pub fn sds(&self) -> Vec<f64> {
         self.0.row_iter().map(|row| row.norm()).collect()
+    }
+
+    /// The covariance after each entry is multiplied by its factor, which may be negative.
+    pub fn rescaled(&self, factors: &[f64]) -> Self {
+        Self(self.0.map_with_location(|row, column, value| factors[row] * value * factors[column].signum()))
     }
 
     pub fn log_determinant(&self) -> f64 {
@@ -163,6 +173,18 @@ impl CovariancePrior {
         }
     }
 
+    /// Roughly the prior's precision for each SD, given the rest.
+    pub fn sd_precisions(&self) -> Vec<f64> {
+        match self {
+            Self::InverseWishart { df, .. } | Self::HuangWand { df, .. } => {
+                self.typical_sds().iter().map(|sd| 2.0 * df / (sd * sd)).collect()
+            }
+            Self::Lkj { sds, .. } | Self::Diagonal { sds } => {
+                sds.iter().map(|law| law.bulk().1.powi(-2)).collect()
+            }
+        }
+    }
+
     pub fn coordinates(&self, covariance: &Covariance) -> Vec<f64> {
         let partials = if self.is_diagonal() { Vec::new() } else { covariance.partials() };
         covariance
@@ -243,6 +265,56 @@ impl CovariancePrior {
             }
             Self::Diagonal { sds } => of_sds(sds),
         }
+    }
+
+    /// The gradient by the coordinates of [`CovariancePrior::log_density`] plus the log likelihood of a scatter.
+    pub fn gradient(&self, covariance: &Covariance, scatter: &Scatter) -> Vec<f64> {
+        let (size, factor, sds) = (self.size(), &covariance.0, covariance.sds());
+        let (dimensions, inverse) = (size as f64, covariance.inverse_factor());
+        // Inverse-Wishart laws act as more vectors, with a diagonal scatter.
+        let mut total = scatter.clone();
+        let (power, mut gradient) = match self {
+            Self::InverseWishart { df, scales } | Self::HuangWand { df, scales } => {
+                let mixed = matches!(self, Self::HuangWand { .. });
+                total.count += df + if mixed { 2.0 * dimensions } else { dimensions + 1.0 };
+                for (index, &scale) in scales.iter().enumerate() {
+                    let mixing = || {
+                        df * (df + dimensions) / (df * inverse.column(index).norm_squared() + scale.powi(-2))
+                    };
+                    total.products[(index, index)] += if mixed { mixing() } else { scale };
+                }
+                (0.5 * dimensions, vec![dimensions + 1.0; size])
+            }
+            Self::Lkj { sds: laws, .. } | Self::Diagonal { sds: laws } => {
+                let shape = if let Self::Lkj { shape, .. } = self { *shape } else { 0.0 };
+                (
+                    shape + 0.5 * dimensions - 1.0,
+                    laws.iter()
+                        .zip(&sds)
+                        .map(|(law, &sd)| 1.0 + sd * law.log_density_with_slope(sd).1)
+                        .collect(),
+                )
+            }
+        };
+        let by_factor = inverse.tr_mul(&(&inverse * &total.products * inverse.transpose()));
+        for row in 0..size {
+            let start = gradient.len();
+            let (mut left, mut later) =
+                (factor[(row, row)], by_factor[(row, row)] * factor[(row, row)] - total.count);
+            for column in (0..row).rev().filter(|_| !self.is_diagonal()) {
+                let whole = left.hypot(factor[(row, column)]);
+                let partial = factor[(row, column)] / whole;
+                gradient.push(
+                    by_factor[(row, column)] * left * left / whole
+                        - partial * (later + 2.0 * power - column as f64),
+                );
+                later += by_factor[(row, column)] * factor[(row, column)];
+                left = whole;
+            }
+            gradient[start..].reverse();
+            gradient[row] += later;
+        }
+        gradient
     }
 
     /// The inverse-Wishart law, given how to draw each of Huang and Wand's mixing precisions from its prior rate.

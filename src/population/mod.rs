@@ -90,7 +90,7 @@ impl Population {
         self.bounds.iter().any(|&bounds| bounds != Interval::REAL)
     }
 
-    fn admits(&self, vector: &[f64]) -> bool {
+    pub fn admits(&self, vector: &[f64]) -> bool {
         self.bounds.iter().zip(vector).all(|(bounds, &value)| bounds.surrounds(value))
     }
 

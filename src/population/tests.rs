@@ -84,6 +84,25 @@ fn each_prior_density_is_that_of_its_draws() {
 }
 
 #[test]
+fn each_gradient_matches_finite_differences() {
+    let mut stream = Key::new(4).stream();
+    let mut scatter = Scatter::new(3);
+    (0..5).for_each(|_| scatter.add(&random::normals(&mut stream, 3), &[0.0; 3], 1.0));
+    for prior in priors() {
+        let covariance = prior.draw(&mut stream);
+        for (index, slope) in prior.gradient(&covariance, &scatter).into_iter().enumerate() {
+            let [down, up] = [-1e-6, 1e-6].map(|step| {
+                let mut coordinates = prior.coordinates(&covariance);
+                coordinates[index] += step;
+                let moved = Covariance::from_coordinates(3, &coordinates);
+                prior.log_density(&moved) + moved.log_likelihood(&scatter)
+            });
+            assert_relative_eq!(slope, (up - down) / 2e-6, epsilon = 1e-5, max_relative = 1e-6);
+        }
+    }
+}
+
+#[test]
 fn an_orthant_has_its_known_probability() {
     let correlation = 0.3 + 0.4 * random::uniform(&mut Key::new(3).stream());
     let covariance = DMatrix::from_row_slice(2, 2, &[4.0, 2.0 * correlation, 2.0 * correlation, 1.0]);

@@ -5,12 +5,18 @@ use super::{Point, Transition};
 use crate::math::interval::Interval;
 use crate::math::random::{self, Stream};
 
-/// Under a metric that fits, a quarter turn (pi / 2) gives an independent draw.
-const DURATION: Interval = Interval::new(1.0, 3.0);
+/// A trajectory's duration is random within this share of the mean, so that no period of the target resonates.
+const VARIATION: Interval = Interval::new(0.5, 1.5);
 const MOST_STEPS: usize = 1024;
 
-pub fn step(hamiltonian: &Hamiltonian<'_>, point: Point, stream: &mut Stream) -> (Point, Transition) {
-    let steps = ((DURATION.at(random::uniform(stream)) / hamiltonian.step_size).round() as usize)
+/// Under a metric that fits, a `duration` of pi / 2 gives an independent draw.
+pub fn step(
+    hamiltonian: &Hamiltonian<'_>,
+    duration: f64,
+    point: Point,
+    stream: &mut Stream,
+) -> (Point, Transition) {
+    let steps = ((duration * VARIATION.at(random::uniform(stream)) / hamiltonian.step_size).round() as usize)
         .clamp(1, MOST_STEPS);
     let mut phase = hamiltonian.launch(point.clone(), stream);
     let (start, mut error) = (phase.energy(), 0.0);

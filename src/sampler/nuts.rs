@@ -78,11 +78,21 @@ impl Builder<'_> {
 }
 
 pub fn step(hamiltonian: &Hamiltonian<'_>, point: Point, stream: &mut Stream) -> (Point, Transition) {
+    step_within(DEEPEST, hamiltonian, point, stream)
+}
+
+/// A step whose trajectory doubles at most `deepest` times.
+pub fn step_within(
+    deepest: usize,
+    hamiltonian: &Hamiltonian<'_>,
+    point: Point,
+    stream: &mut Stream,
+) -> (Point, Transition) {
     let start = hamiltonian.launch(point, stream);
     let mut builder =
         Builder { hamiltonian, stream, start_energy: start.energy(), transition: Transition::default() };
     let mut tree = Tree::leaf(start, 0.0);
-    for depth in 0..DEEPEST {
+    for depth in 0..deepest {
         let side = usize::from(builder.stream.random::<bool>());
         let Some(other) = builder.grow(&tree.ends[side], side, depth) else { break };
         // Favouring the newer half moves further and is still exact.

@@ -4,16 +4,23 @@
 //! leading exponential is factored out, so it cannot underflow. Each lane measures how many digits its
 //! differences cancel, and one that loses more than four is redone by [`careful`], which keeps the log
 //! density within 1e-9 everywhere.
+//!
+//! The work is cut into short loops over a stretch of trials. One long loop has more values than there are
+//! registers, and more steps than the processor can overlap.
 
 use super::{SET, careful};
 use crate::math::elementary::{exp_or_tiny, ln};
 use crate::math::lanes::*;
-use crate::math::normal::{LN_SQRT_2PI, PEAK, mills};
+use crate::math::normal::{LN_SQRT_2PI, mills};
 use crate::observation::{Batch, Output};
 
 const LARGEST_CANCELLATION: f64 = 1e4;
 /// Factors between this and its inverse are multiplied in pairs before a logarithm is taken.
 const SMALLEST_FACTOR: f64 = 1e-140;
+/// The number of vectors in a stretch.
+const STRETCH: usize = 8;
+
+type Vectors = [[f64; WIDTH]];
 
 pub fn evaluate(truncated: bool, batch: &Batch<'_>, output: Output<'_>) {
     let Output { log_density, gradient } = output;
@@ -25,11 +32,24 @@ pub fn evaluate(truncated: bool, batch: &Batch<'_>, output: Output<'_>) {
     });
 }
 
-/// One accumulator's factor of the density, as `value * exp(exponent)`, with the derivatives of its log.
-struct Factor<S: Simd> {
-    value: Lanes<S>,
-    exponent: Lanes<S>,
-    gradient: [Lanes<S>; SET],
+/// What one accumulator has on one vector of trials.
+#[derive(Clone, Copy)]
+struct Work<S: Simd> {
+    /// The decision time, or 1 where there is none yet.
+    time: Lanes<S>,
+    /// `1 / (t sv)`.
+    rate: Lanes<S>,
+    /// `1 / A`, or 0 where there is no decision time.
+    inverse_range: Lanes<S>,
+    /// The drifts, in SDs from the mean, that finish just now from the highest and the lowest start.
+    z: [Lanes<S>; 2],
+    /// The normal density at each, or at first its log.
+    pdf: [Lanes<S>; 2],
+    /// The normal tail beyond each.
+    tail: [Lanes<S>; 2],
+    /// The difference that may cancel, and its derivatives by `B / (t sv)`, `A / (t sv)` and `v / sv`.
+    core: Lanes<S>,
+    slopes: [Lanes<S>; 3],
 }
 
 /// What truncation needs of `v / sv`, kept while that stays the same from vector to vector.
@@ -59,164 +79,216 @@ fn race<S: Simd, const TRUNCATED: bool, const GRADIENT: bool>(
     log_density: &mut [f64],
     gradient: &mut [f64],
 ) {
-    const STRETCH: usize = 16 * WIDTH;
-    let trials = batch.rt.len();
-    let mut product = [1.0; STRETCH];
-    log_density.fill(0.0);
-    for start in (0..trials).step_by(STRETCH) {
-        let stretch = start..trials.min(start + STRETCH);
-        let accumulators = batch.parameters.count() / SET;
+    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    let blank = Work {
+        time: zero,
+        rate: zero,
+        inverse_range: zero,
+        z: [zero; 2],
+        pdf: [zero; 2],
+        tail: [zero; 2],
+        core: zero,
+        slopes: [zero; 3],
+    };
+    let (mut work, mut products) = ([blank; STRETCH], [one; STRETCH]);
+    let (accumulators, trials) = (batch.parameters.count() / SET, batch.rt.len());
+    for start in (0..trials).step_by(STRETCH * WIDTH) {
+        let count = STRETCH.min((trials - start) / WIDTH);
+        let (work, products) = (&mut work[..count], &mut products[..count]);
         for index in 0..accumulators {
-            let mut pass = Pass { batch, index, start, product: &mut product[..stretch.len()] };
-            if index == 0 {
-                pass.run::<S, true, TRUNCATED, GRADIENT>(simd, log_density, gradient);
+            let columns = std::array::from_fn(|k| {
+                &batch.parameters.column(SET * index + k)[start..].as_chunks().0[..count]
+            });
+            let pass = Pass { simd, columns, rt: &batch.rt[start..].as_chunks().0[..count] };
+            let logs = &mut log_density[start..].as_chunks_mut().0[..count];
+            let doubtful = if index == 0 {
+                pass.factors::<true, TRUNCATED, GRADIENT>(work, products, logs)
             } else {
-                pass.run::<S, false, TRUNCATED, GRADIENT>(simd, log_density, gradient);
+                pass.factors::<false, TRUNCATED, GRADIENT>(work, products, logs)
+            };
+            if GRADIENT {
+                pass.derivatives(index == 0, work, &mut gradient[SET * index * trials + start..], trials);
             }
             if index % 2 == 1 || index + 1 == accumulators {
-                for at in stretch.clone().step_by(WIDTH) {
-                    store(
-                        load(simd, log_density, at) + ln(load(simd, &product, at - start)),
-                        log_density,
-                        at,
-                    );
+                for (log, product) in logs.iter_mut().zip(&mut *products) {
+                    (Lanes::load_array_ref(simd, log) + ln(*product)).store_array(log);
+                    *product = one;
                 }
-                product.fill(1.0);
+            }
+            if doubtful != 0 {
+                for lane in (0..count * WIDTH).filter(|lane| doubtful >> lane & 1 == 1) {
+                    redo(batch, TRUNCATED, index, start + lane, log_density, gradient);
+                }
             }
         }
+    }
+}
+
+#[inline(never)]
+fn redo(
+    batch: &Batch<'_>,
+    truncated: bool,
+    index: usize,
+    trial: usize,
+    log_density: &mut [f64],
+    gradient: &mut [f64],
+) {
+    let parameters = std::array::from_fn(|k| batch.parameters.column(SET * index + k)[trial]);
+    let (value, derivatives) = careful::accumulator(index == 0, truncated, batch.rt[trial], parameters);
+    log_density[trial] += value;
+    for (column, derivative) in gradient.chunks_mut(batch.rt.len()).skip(SET * index).zip(derivatives) {
+        column[trial] = derivative;
     }
 }
 
 /// One accumulator over a stretch of trials.
-struct Pass<'a> {
-    batch: &'a Batch<'a>,
-    index: usize,
-    start: usize,
-    product: &'a mut [f64],
+struct Pass<'a, S: Simd> {
+    simd: S,
+    columns: [&'a Vectors; SET],
+    rt: &'a Vectors,
 }
 
-impl Pass<'_> {
+impl<S: Simd> Pass<'_, S> {
+    /// B, A, v and sv.
     #[inline(always)]
-    fn run<S: Simd, const WINNER: bool, const TRUNCATED: bool, const GRADIENT: bool>(
-        &mut self,
-        simd: S,
-        log_density: &mut [f64],
-        gradient: &mut [f64],
-    ) {
-        let (first, trials) = (SET * self.index, self.batch.rt.len());
-        let columns: [&[f64]; SET] = std::array::from_fn(|k| self.batch.parameters.column(first + k));
-        let mut truncation = Truncation::new(splat(simd, 0.0));
-        for offset in (0..self.product.len()).step_by(WIDTH) {
-            let at = self.start + offset;
-            let (gap, range) = (load(simd, columns[0], at), load(simd, columns[1], at));
-            let (mean, sd) = (load(simd, columns[2], at), load(simd, columns[3], at));
-            let time = load(simd, self.batch.rt, at) - load(simd, columns[4], at);
+    fn parameters(&self, at: usize) -> [Lanes<S>; 4] {
+        [self.get(0, at), self.get(1, at), self.get(2, at), self.get(3, at)]
+    }
+
+    #[inline(always)]
+    fn get(&self, column: usize, at: usize) -> Lanes<S> {
+        Lanes::load_array_ref(self.simd, &self.columns[column][at])
+    }
+
+    /// Multiplies the winner's density or a loser's survivor into `products`. The winner's exponent starts
+    /// `logs`. Returns a bit for each trial that was left out because it would not be accurate.
+    #[inline(always)]
+    fn factors<const WINNER: bool, const TRUNCATED: bool, const GRADIENT: bool>(
+        &self,
+        work: &mut [Work<S>],
+        products: &mut [Lanes<S>],
+        logs: &mut Vectors,
+    ) -> u64 {
+        let (zero, one) = (splat(self.simd, 0.0), splat(self.simd, 1.0));
+        for (at, (work, log)) in work.iter_mut().zip(&mut *logs).enumerate() {
+            let [gap, range, mean, sd] = self.parameters(at);
+            let time = Lanes::load_array_ref(self.simd, &self.rt[at]) - self.get(4, at);
+            let early = time.simd_le(0.0);
+            work.time = early.select(one, time);
+            let shared = 1.0 / (work.time * sd * range);
+            (work.rate, work.inverse_range) = (shared * range, early.select(zero, shared * (work.time * sd)));
+            let z1 = (gap - mean * work.time) * work.rate;
+            work.z = [z1, range.mul_add(work.rate, z1)];
+            let mut level = splat(self.simd, -LN_SQRT_2PI);
+            if WINNER {
+                let peak = z1.max(0.0).min(work.z[1]);
+                let exponent = peak * peak * -0.5;
+                early.select(splat(self.simd, f64::NEG_INFINITY), exponent).store_array(log);
+                level -= exponent;
+            }
+            work.pdf = [(z1 * -0.5).mul_add(z1, level), (work.z[1] * -0.5).mul_add(work.z[1], level)];
+        }
+        for work in work.iter_mut() {
+            work.pdf = [exp_or_tiny(work.pdf[0]), exp_or_tiny(work.pdf[1])];
+        }
+        for work in work.iter_mut() {
+            work.tail = [work.pdf[0] * mills(work.z[0].abs()), work.pdf[1] * mills(work.z[1].abs())];
+        }
+
+        let (mut truncation, mut doubtful) = (Truncation::new(zero), 0);
+        for (at, ((work, product), log)) in work.iter_mut().zip(products).zip(logs).enumerate() {
+            let [gap, range, mean, sd] = self.parameters(at);
             if TRUNCATED && (mean / sd).simd_ne(truncation.ratio).any_true() {
                 truncation = Truncation::new(mean / sd);
             }
-            let (factor, trusted) =
-                accumulator::<S, WINNER, TRUNCATED>([gap, range, mean, sd, time], &truncation);
-            let product = load(simd, self.product, offset);
-            store(product * factor.value, self.product, offset);
-            if WINNER {
-                store(factor.exponent, log_density, at);
+            let (mut value, terms) =
+                work.combine::<WINNER, TRUNCATED, GRADIENT>([gap, range, mean, sd], &truncation);
+            let mut margin = work.core.mul_sub(LARGEST_CANCELLATION, terms).min(gap.min(range).min(sd));
+            if TRUNCATED {
+                margin = margin.min(value - SMALLEST_FACTOR);
+                value *= truncation.inverse_kept;
             }
-            if GRADIENT {
-                for k in 0..SET {
-                    store(factor.gradient[k], gradient, (first + k) * trials + at);
-                }
-            }
-            if trusted != (1 << WIDTH) - 1 {
-                let product = product.to_array();
-                for lane in (0..WIDTH).filter(|lane| trusted >> lane & 1 == 0) {
-                    self.product[offset + lane] = product[lane];
-                    self.redo(at + lane, TRUNCATED, log_density, gradient);
+            let trusted =
+                margin.simd_gt(0.0) & value.simd_gt(SMALLEST_FACTOR) & value.simd_lt(1.0 / SMALLEST_FACTOR);
+            *product *= trusted.select(value, one);
+            if !trusted.all_true() {
+                let early = (Lanes::load_array_ref(self.simd, &self.rt[at]) - self.get(4, at)).simd_le(0.0);
+                doubtful |= (!(trusted | early)).to_bitmask() << (at * WIDTH);
+                // An accumulator that has not begun has a survivor of one, whatever its parameters.
+                (work.core, work.rate) = (early.select(one, work.core), early.select(zero, work.rate));
+                if WINNER {
+                    (trusted | early).select(Lanes::load_array_ref(self.simd, log), zero).store_array(log);
                 }
             }
         }
+        doubtful
     }
 
-    #[inline(never)]
-    fn redo(&self, trial: usize, truncated: bool, log_density: &mut [f64], gradient: &mut [f64]) {
-        let first = SET * self.index;
-        let parameters = std::array::from_fn(|k| self.batch.parameters.column(first + k)[trial]);
-        let (value, derivatives) =
-            careful::accumulator(self.index == 0, truncated, self.batch.rt[trial], parameters);
-        log_density[trial] = if self.index == 0 { value } else { log_density[trial] + value };
-        for (column, derivative) in gradient.chunks_mut(self.batch.rt.len()).skip(first).zip(derivatives) {
-            column[trial] = derivative;
+    /// Writes the derivatives of the log factors into columns that are `stride` apart.
+    #[inline(always)]
+    fn derivatives(&self, winner: bool, work: &[Work<S>], gradient: &mut [f64], stride: usize) {
+        let mut columns = gradient.chunks_mut(stride);
+        let out: [&mut Vectors; SET] =
+            std::array::from_fn(|_| &mut columns.next().unwrap_or_default().as_chunks_mut().0[..work.len()]);
+        let unit = f64::from(winner);
+        for (at, work) in work.iter().enumerate() {
+            let [gap, range, mean, sd] = self.parameters(at);
+            let scale = work.rate / work.core;
+            let (by_gap, by_range) =
+                (work.slopes[0] * scale, work.slopes[1].mul_sub(scale, work.inverse_range));
+            let by_mean = work.slopes[2] * work.time * scale;
+            // Rescaling the evidence changes nothing, and rescaling time only a density's unit. That gives the rest.
+            let lengths = gap.mul_add(by_gap, range * by_range);
+            by_gap.store_array(&mut out[0][at]);
+            by_range.store_array(&mut out[1][at]);
+            by_mean.store_array(&mut out[2][at]);
+            (mean.mul_add(by_mean, lengths) * (work.rate * -work.time)).store_array(&mut out[3][at]);
+            ((lengths + unit) * (work.rate * sd)).store_array(&mut out[4][at]);
         }
     }
 }
 
-/// The winner's density or a loser's survivor, and a bit for each lane whose result is accurate.
-#[inline(always)]
-fn accumulator<S: Simd, const WINNER: bool, const TRUNCATED: bool>(
-    [gap, range, mean, sd, time]: [Lanes<S>; SET],
-    truncation: &Truncation<S>,
-) -> (Factor<S>, u64) {
-    let (zero, one) = (splat(time.simd, 0.0), splat(time.simd, 1.0));
-    let early = time.simd_le(0.0);
-    let time = early.select(one, time);
-    let shared = 1.0 / (time * sd * range);
-    let (rate, inverse_range) = (shared * range, shared * time * sd);
-    let (inverse_sd, width) = (rate * time, range * rate);
-    // The drifts, in SDs, that finish just now from the highest and the lowest start.
-    let near = gap * rate;
-    let ratio = mean * inverse_sd;
-    let z1 = near - ratio;
-    let z2 = z1 + width;
-
-    let peak = if WINNER { z1.max(0.0).min(z2) } else { zero };
-    let exponent = peak * peak * -0.5;
-    let pdf1 = exp_or_tiny((z1 * -0.5).mul_add(z1, -exponent)) * PEAK;
-    let pdf2 = exp_or_tiny((z2 * -0.5).mul_add(z2, -exponent)) * PEAK;
-    let (tail1, tail2) = (pdf1 * mills(z1.abs()), pdf2 * mills(z2.abs()));
-    // cdf(z) is a step at zero less a signed tail. Keeping the two apart keeps both tails exact.
-    let (above1, above2) = (z1.simd_ge(0.0), z2.simd_ge(0.0));
-    let (signed1, signed2) = (above1.select(tail1, -tail1), above2.select(tail2, -tail2));
-    let step2 = above2.select(one, zero);
-    let between = above1.select(zero, step2) + (signed1 - signed2);
-
-    let (core, terms, mut value, by_gap, by_range, by_ratio);
-    if WINNER {
-        core = ratio.mul_add(between, pdf1 - pdf2);
-        terms = ratio.abs().mul_add(tail1 + tail2, pdf1 + pdf2);
-        value = core * sd * inverse_range;
-        by_range = (near + width) * pdf2;
-        by_gap = by_range - near * pdf1;
-        by_ratio = between - by_gap;
-    } else {
-        let ramp = z2.max(0.0).min(width);
-        let whole = ramp + (z1.mul_add(signed1, -pdf1) - z2.mul_add(signed2, -pdf2));
-        let (lost, pdf) = if TRUNCATED { (truncation.lost, truncation.pdf) } else { (zero, zero) };
-        core = if TRUNCATED { whole - width * lost } else { whole };
-        terms = ramp + pdf1 + pdf2;
-        value = core * time * sd * inverse_range;
-        by_range = if TRUNCATED { step2 - signed2 - lost } else { step2 - signed2 };
-        by_gap = between;
-        by_ratio = if TRUNCATED { width.mul_sub(pdf, between) } else { -between };
+impl<S: Simd> Work<S> {
+    /// Fills in the core and its slopes. Returns the factor before truncation rescales it, and the size of
+    /// the terms that the core is a difference of.
+    #[inline(always)]
+    fn combine<const WINNER: bool, const TRUNCATED: bool, const GRADIENT: bool>(
+        &mut self,
+        [gap, range, mean, sd]: [Lanes<S>; 4],
+        truncation: &Truncation<S>,
+    ) -> (Lanes<S>, Lanes<S>) {
+        let ([z1, z2], [pdf1, pdf2], [tail1, tail2]) = (self.z, self.pdf, self.tail);
+        // cdf(z) is a step at zero less a signed tail. Keeping the two apart keeps both tails exact.
+        let half = splat(z1.simd, 0.5);
+        let (signed1, signed2) = (tail1.copysign(z1), tail2.copysign(z2));
+        let between = (half.copysign(z2) - half.copysign(z1)) + (signed1 - signed2);
+        let (value, terms, mut slopes);
+        if WINNER {
+            let ratio = mean * self.rate * self.time;
+            self.core = ratio.mul_add(between, pdf1 - pdf2);
+            terms = ratio.abs().mul_add(tail1 + tail2, pdf1 + pdf2);
+            value = self.core * (sd * self.inverse_range);
+            let by_range = (gap + range) * self.rate * pdf2;
+            let by_gap = by_range - gap * self.rate * pdf1;
+            slopes = [by_gap, by_range, between - by_gap];
+        } else {
+            let width = range * self.rate;
+            let ramp = z2.max(0.0).min(width);
+            self.core = ramp + (z1.mul_sub(signed1, pdf1) - z2.mul_sub(signed2, pdf2));
+            terms = ramp + pdf1 + pdf2;
+            slopes = [between, (half.copysign(z2) + 0.5) - signed2, -between];
+            if TRUNCATED {
+                self.core -= width * truncation.lost;
+                slopes = [between, slopes[1] - truncation.lost, width.mul_sub(truncation.pdf, between)];
+            }
+            value = self.core * (self.time * sd * self.inverse_range);
+        }
+        if TRUNCATED {
+            slopes[2] -= self.core * truncation.pdf * truncation.inverse_kept;
+        }
+        if GRADIENT {
+            self.slopes = slopes;
+        }
+        (value, terms)
     }
-    let mut trusted = (core * LARGEST_CANCELLATION).simd_gt(terms) & value.simd_gt(SMALLEST_FACTOR);
-    let inverse_core = early.select(zero, 1.0 / core);
-    let mut by_ratio = by_ratio * inverse_core;
-    if TRUNCATED {
-        value *= truncation.inverse_kept;
-        by_ratio -= early.select(zero, truncation.pdf * truncation.inverse_kept);
-        trusted &= truncation.inverse_kept.simd_lt(1.0 / SMALLEST_FACTOR);
-    }
-    trusted &= value.simd_lt(1.0 / SMALLEST_FACTOR) & (gap.min(range).min(sd)).simd_gt(0.0);
-
-    let by_gap = by_gap * inverse_core * rate;
-    let by_range = (by_range * inverse_core).mul_sub(rate, early.select(zero, inverse_range));
-    // Rescaling the evidence changes nothing, and rescaling time only a density's unit. That gives the rest.
-    let lengths = gap.mul_add(by_gap, range * by_range);
-    let by_sd = -ratio.mul_add(by_ratio, lengths) * inverse_sd;
-    let by_t0 = (if WINNER { lengths + 1.0 } else { lengths }) * rate * sd;
-    let factor = Factor {
-        value: early.select(one, value),
-        exponent: early.select(splat(time.simd, f64::NEG_INFINITY), exponent),
-        gradient: [by_gap, by_range, by_ratio * inverse_sd, by_sd, by_t0],
-    };
-    (factor, (trusted | early).to_bitmask())
 }

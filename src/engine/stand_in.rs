@@ -1,0 +1,62 @@
+//! Normal stand-ins for subjects' likelihoods, under which the subjects integrate out.
+
+use nalgebra::{DMatrix, DVector};
+
+use crate::math::banded::{Banded, Gaussian};
+use crate::math::stats::{add_scaled, difference, dot};
+use crate::population::{Population, Scatter};
+
+/// The log likelihood `slope' d - d' precision d / 2` of the deviation `d` from a centre.
+#[derive(Debug, Clone)]
+pub struct StandIn {
+    pub precision: Banded,
+    pub centre: Vec<f64>,
+    pub slope: Vec<f64>,
+}
+
+impl StandIn {
+    /// The subject's posterior under a prior.
+    pub fn posterior(&self, prior: &Gaussian) -> Option<Gaussian> {
+        let mut precision = self.precision.clone();
+        precision.add_rescaled(&prior.precision, |_| 1.0);
+        let mut pull = prior.precision.times(&difference(&prior.mean, &self.centre));
+        add_scaled(&mut pull, 1.0, &self.slope);
+        let mut posterior = Gaussian::from_pull(pull, precision)?;
+        add_scaled(&mut posterior.mean, 1.0, &self.centre);
+        Some(posterior)
+    }
+
+    pub fn log_likelihood(&self, vector: &[f64]) -> f64 {
+        let deviation = difference(vector, &self.centre);
+        dot(&self.slope, &deviation) - 0.5 * dot(&self.precision.times(&deviation), &deviation)
+    }
+
+    /// The log likelihood of the prior that gave `posterior`, with the subject integrated out.
+    pub fn log_marginal(&self, prior: &Gaussian, posterior: &Gaussian) -> f64 {
+        self.log_likelihood(&posterior.mean) + prior.log_density(&posterior.mean) - posterior.log_peak()
+    }
+}
+
+/// The subjects' summed posterior covariances.
+pub fn summed_variance(size: usize, posteriors: &[Gaussian]) -> DMatrix<f64> {
+    posteriors.iter().fold(DMatrix::zeros(size, size), |sum, posterior| sum + posterior.factor.inverse())
+}
+
+/// The scatter about the prior's mean that subjects are expected to have.
+pub fn expected_scatter(prior: &Gaussian, posteriors: &[Gaussian]) -> Scatter {
+    let mut scatter =
+        Scatter { products: summed_variance(prior.size(), posteriors), ..Scatter::new(prior.size()) };
+    posteriors.iter().for_each(|posterior| scatter.add(&posterior.mean, &prior.mean, 1.0));
+    scatter
+}
+
+/// The law of the group mean given the covariance.
+pub fn marginal_mean(population: &Population, prior: &Gaussian, posteriors: &[Gaussian]) -> Option<Gaussian> {
+    let (precision, mean) = (prior.precision.to_dense(), DVector::from_column_slice(&prior.mean));
+    let deviations = posteriors.iter().fold(DVector::zeros(prior.size()), |sum, posterior| {
+        sum + DVector::from_column_slice(&posterior.mean) - &mean
+    });
+    let information = &precision * posteriors.len() as f64
+        - &precision * summed_variance(prior.size(), posteriors) * &precision;
+    population.mean.normal_posterior(&information, (&precision * deviations + &information * mean).as_slice())
+}
