@@ -157,3 +157,6 @@ impl Diagnoser {
 fn score(rank: f64, count: usize) -> f64 {
     normal::quantile((rank + 0.625) / (count as f64 + 0.25))
 }
+
+#[cfg(test)]
+mod tests;

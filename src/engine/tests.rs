@@ -1,1 +1,104 @@
+//! Geweke's (2004) test of whole sweeps: simulating data and updating the parameters, in turn, must keep the prior.
 
+use super::chain::{Chain, Lesson, Setup, prior_of};
+use super::*;
+use crate::math::random::Key;
+use crate::model::{Detail, State, Values};
+use crate::testing::{largest_gap, simulated};
+
+const SWEEPS: usize = 30_000;
+const PRIORS: &str = "family = 'ddm'\n[parameters]\nv = { prior = 'normal(1, 1)' }\n";
+
+fn features(model: &Model, state: &State) -> Vec<f64> {
+    let row = model.record(state);
+    // The product of two subjects' differences between states shows whether their labels agree as they should.
+    let contrast = |unit: usize| state.units[unit][0] - state.units[unit][1];
+    row.into_iter()
+        .chain([contrast(0) * contrast(1), model.log_likelihood_at(&state.units, None).unwrap() / 10.0])
+        .flat_map(|value| [value.tanh(), value.tanh().powi(2)])
+        .collect()
+}
+
+/// The largest gap between the prior and the chain, in Monte Carlo errors.
+fn geweke(text: &str, engine: Engine, lesson: Lesson) -> f64 {
+    let (mut model, key) = (simulated(&format!("{PRIORS}{text}"), 3, 4, &[]), Key::new(1));
+    let from_prior = |model: &Model, draw| {
+        model.draw_state(&Values::default(), key.named("prior").branch(draw)).unwrap().0
+    };
+    let with_data = |model: &Model, state: &State, key: Key| {
+        model.clone().with_outcomes(model.simulate(state, key).unwrap().outcomes)
+    };
+    let joint = |draw| {
+        let state = from_prior(&model, draw);
+        features(&with_data(&model, &state, key.named("direct").branch(draw)), &state)
+    };
+    let direct: Vec<_> = (0..SWEEPS).map(joint).collect();
+
+    let setup = |model| Setup { model, engine, metric: Metric::Dense, parallel: false };
+    let tuned_on = model.clone();
+    let mut chain = Chain::search(&setup(&tuned_on), key).unwrap();
+    (0..100).for_each(|iteration| drop(chain.sweep(&setup(&tuned_on), Lesson::at(iteration, 100)).unwrap()));
+    chain.transport.active = true;
+    let (mut state, mut successive) = (from_prior(&model, SWEEPS), Vec::new());
+    for sweep in 0..SWEEPS {
+        model = with_data(&model, &state, key.named("data").branch(sweep));
+        let (setup, prior) =
+            (Setup { model: &model, ..setup(&tuned_on) }, prior_of(state.group.as_ref()).unwrap());
+        for (unit, subject) in chain.subjects.iter_mut().enumerate() {
+            subject.detail = if model.units[unit].has_coarse() { Detail::Coarse } else { Detail::Exact };
+            subject.place(
+                setup
+                    .conditional(unit, subject.detail, &prior)
+                    .local(model.units[unit].position(&state.units[unit])),
+                None,
+            );
+        }
+        chain.group = state.group;
+        chain.sweep(&setup, lesson).unwrap();
+        state = chain.state(&model);
+        successive.push(features(&model, &state));
+    }
+    largest_gap(&direct, &successive)
+}
+
+const UNBOUNDED: &str = "a = { prior = 'normal(0.3, 0.3)' }\nt0 = 0.2\n";
+const BOUNDED: &str = "a = { link = 'identity', bounds = [0.8, 2], prior = 'gamma(9, rate = 7)' }
+    t0 = { link = 'identity', bounds = [0.1, 0.5], prior = 'beta(3, 7)' }\n";
+
+fn assert_exact(text: &str, engine: Engine) {
+    let gap = geweke(text, engine, Lesson::default());
+    assert!(gap < 4.0, "{gap}: {text}");
+}
+
+#[test]
+fn a_full_covariance_keeps_its_prior() {
+    assert_exact(&format!("{UNBOUNDED}[population]\ncovariance = 'huang_wand(0.3, df = 6)'"), Engine::Nuts);
+    assert_exact(&format!("{UNBOUNDED}[population]\ncovariance = 'lkj(2)'"), Engine::Hmc);
+}
+
+#[test]
+fn truncated_subjects_keep_their_prior() {
+    assert_exact(
+        &format!("{BOUNDED}[population]\ncovariance = 'diagonal'\nsd = 'half_normal(0.2)'"),
+        Engine::Hmc,
+    );
+    assert_exact(&format!("{BOUNDED}[population]\ncovariance = 'inverse_wishart(8, 0.2)'"), Engine::Nuts);
+    assert_exact(&format!("{BOUNDED}[population]\npooling = 'none'"), Engine::Hmc);
+}
+
+#[test]
+fn label_exchanges_keep_the_prior() {
+    let switching = |states, covariance| {
+        format!(
+            "{UNBOUNDED}[population]\ncovariance = '{covariance}'\n[[dynamics]]\nkind = 'switching'\nparameters = 'v'\nstates = {states}"
+        )
+    };
+    assert_exact(&switching(2, "inverse_wishart(7, 1)"), Engine::Hmc);
+    assert_exact(&switching(3, "diagonal"), Engine::Nuts);
+}
+
+#[test]
+fn a_sweep_that_trusts_the_coarse_likelihood_fails() {
+    let unchecked = Lesson { rough: true, ..Lesson::default() };
+    assert!(geweke(&format!("{UNBOUNDED}[population]\npooling = 'none'"), Engine::Nuts, unchecked) > 4.0);
+}

@@ -88,15 +88,7 @@ impl Model {
     pub(crate) fn pooled(&self) -> usize {
         self.layout.size() - self.own_priors.len()
     }
-
-    /// The same model and design with other outcomes.
-    #[cfg(test)]
-    pub(crate) fn with_outcomes(mut self, outcomes: Vec<crate::data::Outcome>) -> Result<Self> {
-        self.trials.outcomes = outcomes;
-        self.units = self.build_units()?;
-        Ok(self)
-    }
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

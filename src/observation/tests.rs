@@ -154,7 +154,7 @@ fn each_density_has_unit_mass_and_matches_its_simulator() {
             let columns = Columns { level, ..Columns::new(&values, &sources, DRAWS) };
             model.simulate(&columns, &mut Key::new(seed as u64).stream(), &mut outcomes);
             let mut mass = 0.0;
-            let mut check = |probability: f64, count: usize| {
+            let check = |probability: f64, count: usize| {
                 let error = (DRAWS as f64 * probability * (1.0 - probability).abs()).sqrt() + 1.0;
                 assert!(
                     (count as f64 - DRAWS as f64 * probability).abs() < 4.5 * error,

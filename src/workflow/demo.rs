@@ -14,8 +14,8 @@ use crate::model::{Model, ModelFile, Values};
 use crate::observation::Families;
 use crate::report::{Grid, figure};
 
-const SUBJECTS: usize = 12;
-const TRIALS: usize = 600;
+const SUBJECTS: usize = 10;
+const TRIALS: usize = 400;
 
 /// A fit to simulated data, with the truth behind them.
 pub struct Demo {
@@ -46,7 +46,7 @@ pub fn demo(options: &FitOptions, monitor: &dyn Monitor) -> Result<Demo> {
         ("mu[2,v.mismatch]", 1.0),
         ("mu[A]", 0.6f64.ln()),
         ("mu[t0]", 0.2f64.ln()),
-        ("sigma", 0.15),
+        ("sigma", 0.2),
         ("stay[1]", 0.9),
         ("stay[2]", 0.96),
     ];

@@ -266,7 +266,8 @@ impl<S: Simd> Work<S> {
         if WINNER {
             let ratio = mean * self.rate * self.time;
             self.core = ratio.mul_add(between, pdf1 - pdf2);
-            terms = ratio.abs().mul_add(tail1 + tail2, pdf1 + pdf2);
+            // Far out, rounding z costs digits too.
+            terms = ratio.abs().mul_add(tail1 + tail2, pdf1 + pdf2) * z1.abs().mul_add(0.5, 1.0);
             value = self.core * (sd * self.inverse_range);
             let by_range = (gap + range) * self.rate * pdf2;
             let by_gap = by_range - gap * self.rate * pdf1;
@@ -290,5 +291,60 @@ impl<S: Simd> Work<S> {
             self.slopes = slopes;
         }
         (value, terms)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::math::random::{Key, uniform};
+    use crate::observation::Columns;
+
+    /// The lanes that call themselves accurate must be, wherever they are.
+    #[test]
+    fn the_closed_form_agrees_with_quadrature() {
+        const TRIALS: usize = 100_000;
+        let mut stream = Key::new(1).stream();
+        let mut draw = |low: f64, high: f64| {
+            (0..TRIALS).map(|_| low * (high / low).powf(uniform(&mut stream))).collect::<Vec<_>>()
+        };
+        let drifts = |values: Vec<f64>| values.into_iter().map(|value| value - 4.0).collect();
+        let columns = [
+            draw(0.01, 5.0),
+            draw(1e-7, 5.0),
+            drifts(draw(1.0, 15.0)),
+            draw(0.3, 3.0),
+            vec![0.0; TRIALS],
+            drifts(draw(1.0, 15.0)),
+        ];
+        let (values, rt, sources) = (columns.concat(), draw(1e-3, 50.0), [0, 1, 2, 3, 4, 0, 1, 5, 3, 4]);
+        let batch = Batch { parameters: Columns::new(&values, &sources, TRIALS), rt: &rt, response: &rt };
+        let (mut log_density, mut gradient) = (rt.clone(), vec![0.0; 2 * SET * TRIALS]);
+        for truncated in [false, true] {
+            evaluate(
+                truncated,
+                &batch,
+                Output { log_density: &mut log_density, gradient: Some(&mut gradient) },
+            );
+            for trial in 0..TRIALS {
+                let parameters =
+                    |index: usize| std::array::from_fn(|k| columns[sources[SET * index + k]][trial]);
+                let [winner, loser] = [0, 1]
+                    .map(|index| careful::accumulator(index == 0, truncated, rt[trial], parameters(index)));
+                let check = |actual: f64, expected: f64, tolerance: f64| {
+                    assert!(
+                        (actual - expected).abs() <= tolerance * expected.abs().max(1.0),
+                        "{actual} != {expected}: {truncated} {} {:?} {:?}",
+                        rt[trial],
+                        parameters(0),
+                        parameters(1)
+                    );
+                };
+                check(log_density[trial], winner.0 + loser.0, 1e-9);
+                for (column, expected) in winner.1.into_iter().chain(loser.1).enumerate() {
+                    check(gradient[column * TRIALS + trial], expected, 1e-6);
+                }
+            }
+        }
     }
 }
