@@ -10,9 +10,7 @@ import mpmath as mp
 mp.mp.dps = 60
 
 
-def fit(
-    name: str, f: Callable[[mp.mpf], mp.mpf], points: list[mp.mpf], top: int, bottom: int
-) -> None:
+def fit(name: str, f: Callable[[mp.mpf], mp.mpf], points: list[mp.mpf], top: int, bottom: int) -> None:
     """Near-minimax relative fit of degree top / bottom, by reweighted linear least squares."""
     values = [f(x) for x in points]
     weights = [mp.mpf(1)] * len(points)
@@ -21,10 +19,7 @@ def fit(
         rows, right = [], []
         for x, y, weight, q in zip(points, values, weights, denominators, strict=True):
             scale = mp.sqrt(weight) / (y * q)
-            rows.append(
-                [scale * x**k for k in range(top + 1)]
-                + [-scale * y * x**k for k in range(1, bottom + 1)]
-            )
+            rows.append([scale * x**k for k in range(top + 1)] + [-scale * y * x**k for k in range(1, bottom + 1)])
             right.append(scale * y)
         a = mp.matrix(rows)
         with mp.workdps(150):
@@ -32,8 +27,7 @@ def fit(
         upper, lower = solution[: top + 1], [1, *solution[top + 1 :]]
         denominators = [mp.polyval(lower[::-1], x) for x in points]
         errors = [
-            abs(mp.polyval(upper[::-1], x) / q / y - 1)
-            for x, y, q in zip(points, values, denominators, strict=True)
+            abs(mp.polyval(upper[::-1], x) / q / y - 1) for x, y, q in zip(points, values, denominators, strict=True)
         ]
         if sweep >= 4:
             weights = [w * e / max(errors) for w, e in zip(weights, errors, strict=True)]

@@ -223,7 +223,9 @@ fn complete_race(table: &Table, given: &mut Factor, stimulus: Option<&Factor>, d
         }
         given.levels.extend(implied);
     }
-    if given.levels.len() > 2 && !declared {
+    let unanswered =
+        stimulus.is_some_and(|factor| factor.levels.iter().any(|level| given.find(level).is_none()));
+    if (given.levels.len() > 2 || unanswered) && !declared {
         let common = |level| given.rows_at(level).count() as f64 >= RAREST_RESPONSE * table.len() as f64;
         let vouched = |&level: &usize| {
             stimulus.map_or_else(|| common(level), |factor| factor.find(&given.levels[level]).is_some())

@@ -185,8 +185,8 @@ fn subjects(table: &Table, roles: &Roles) -> Result<Vec<Subject>> {
             if cell::is_missing(id) {
                 return Err(error!("this row has no subject").help("fill in the cell, or remove the row"));
             }
-            if let Some(other) = spellings.insert(id.to_lowercase(), id.to_string()) {
-                return Err(error!("subjects `{other}` and `{id}` differ only in letter case")
+            if let Some(other) = spellings.insert(id.trim_end_matches(".0").to_lowercase(), id.to_string()) {
+                return Err(error!("subjects `{other}` and `{id}` differ only in how they are written")
                     .help("spell them alike if they are one person, and differently if they are two"));
             }
             subjects.push(Subject { id: id.into(), rows: Vec::new() });

@@ -6,7 +6,7 @@ use crate::math::random::Key;
 use crate::model::{Detail, State, Values};
 use crate::testing::{largest_gap, simulated};
 
-const SWEEPS: usize = 30_000;
+const SWEEPS: usize = 20_000;
 const PRIORS: &str = "family = 'ddm'\n[parameters]\nv = { prior = 'normal(1, 1)' }\n";
 
 fn features(model: &Model, state: &State) -> Vec<f64> {

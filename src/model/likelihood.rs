@@ -43,6 +43,11 @@ fn with_scratch<T>(work: impl FnOnce(&mut Scratch) -> T) -> T {
     result
 }
 
+#[inline(always)]
+fn relative<S: Simd>(log_ratio: Lanes<S>) -> Lanes<S> {
+    log_ratio.simd_gt(NEGLIGIBLE).select(exp_or_tiny(log_ratio), splat(log_ratio.simd, 0.0))
+}
+
 impl Model {
     pub(super) fn inputs<'a>(&'a self, point: &'a [f64], state: usize) -> Inputs<'a> {
         Inputs { regressions: &self.regressions, point, map: &self.layout.maps[state] }
@@ -146,10 +151,20 @@ impl Model {
                 Lanes::load_array_ref(simd, best).max(Lanes::load_array_ref(simd, own)).store_array(best);
             }
         }
-        for state in densities.chunks_mut(series.stride()) {
+        if self.layout.states() == 2 {
+            // The better state has one, so a single exponential serves both.
+            let (first, second) = densities.split_at_mut(series.stride());
+            for (first, second) in first.as_chunks_mut().0.iter_mut().zip(second.as_chunks_mut().0) {
+                let lead = Lanes::load_array_ref(simd, first) - Lanes::load_array_ref(simd, second);
+                let (worse, one) = (relative(-lead.abs()), splat(simd, 1.0));
+                lead.simd_gt(0.0).select(one, worse).store_array(first);
+                lead.simd_gt(0.0).select(worse, one).store_array(second);
+            }
+        }
+        for state in densities.chunks_mut(series.stride()).filter(|_| self.layout.states() > 2) {
             for (own, best) in state.as_chunks_mut().0.iter_mut().zip(best.as_chunks().0) {
                 let gap = Lanes::load_array_ref(simd, own) - Lanes::load_array_ref(simd, best);
-                gap.simd_gt(NEGLIGIBLE).select(exp_or_tiny(gap), splat(simd, 0.0)).store_array(own);
+                relative(gap).store_array(own);
             }
         }
         let (mut total, mut best) = (0.0, &*best);

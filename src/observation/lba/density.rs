@@ -15,6 +15,8 @@ use crate::math::normal::{LN_SQRT_2PI, mills};
 use crate::observation::{Batch, Output};
 
 const LARGEST_CANCELLATION: f64 = 1e4;
+/// The derivative by A is a difference of terms of size `1 / A`.
+const SMALLEST_RANGE: f64 = 1e-4;
 /// Factors between this and its inverse are multiplied in pairs before a logarithm is taken.
 const SMALLEST_FACTOR: f64 = 1e-140;
 /// The number of vectors in a stretch.
@@ -203,7 +205,8 @@ impl<S: Simd> Pass<'_, S> {
             }
             let (mut value, terms) =
                 work.combine::<WINNER, TRUNCATED, GRADIENT>([gap, range, mean, sd], &truncation);
-            let mut margin = work.core.mul_sub(LARGEST_CANCELLATION, terms).min(gap.min(range).min(sd));
+            let mut margin =
+                work.core.mul_sub(LARGEST_CANCELLATION, terms).min(gap.min(range - SMALLEST_RANGE).min(sd));
             if TRUNCATED {
                 margin = margin.min(value - SMALLEST_FACTOR);
                 value *= truncation.inverse_kept;

@@ -1,0 +1,167 @@
+"""Measure driftwalk beside tuned NumPyro, JAX and Stan, in turn on one core, and print a table.
+
+    DRIFTWALK_DATA=folder python benches/compare.py [JOB ...]
+
+Needs Linux, and the packages in benches/environment.yml. ESS is the smallest bulk ESS over the group
+means. driftwalk's CPU time is that of the whole process: reading, search, warm-up, diagnostics and writing.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS = ROOT / "benches" / "peers"
+BINARY = ROOT / "target" / "release" / "driftwalk"
+ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+
+
+@dataclass
+class Usage:
+    """What a finished process printed and used."""
+
+    output: str
+    cpu: float
+    wall: float
+    megabytes: float
+
+
+@dataclass
+class Row:
+    """One comparison. `ratio` is above one where driftwalk is the better."""
+
+    job: str
+    ours: str
+    theirs: str = ""
+    ratio: float | None = None
+
+
+def run(*command: object) -> Usage:
+    """Run a command that may end with status 3, driftwalk's word for too few draws."""
+    started = time.perf_counter()
+    with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, cwd=ROOT) as process:
+        assert process.stdout is not None
+        output = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
+        sys.exit(f"failed: {command}")
+    wall = time.perf_counter() - started
+    return Usage(output, usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024)
+
+
+def figure(pattern: str, usage: Usage) -> float:
+    """The number that follows a pattern in a peer's output."""
+    found = re.search(pattern + r"\s+([0-9.e+]+)", usage.output)
+    if found is None:
+        sys.exit(f"no `{pattern}` in:\n{usage.output}")
+    return float(found[1])
+
+
+class Bench:
+    """The jobs, on one data file."""
+
+    def __init__(self, data: Path, scratch: Path) -> None:
+        self.data, self.scratch = data, scratch
+        build = run("cargo", "build", "--release", "--bins", "--bench", "kernels", "--message-format=json")
+        artifacts = (json.loads(line) for line in build.output.splitlines())
+        self.kernels = next(a["executable"] for a in artifacts if a.get("target", {}).get("name") == "kernels")
+
+    def fit(self, model: str, *options: object, pinned: bool = True) -> tuple[Usage, dict]:
+        """Fit an example model, and return its summary too."""
+        out = self.scratch / "run"
+        command = [BINARY, "fit", f"examples/{model}.toml", "--data", self.data, "--out", out, "--overwrite"]
+        usage = run(*(ONE_CORE if pinned else []), *command, *options)
+        return usage, json.loads(run(BINARY, "summary", out, "--json").output)
+
+    def efficiency(self, model: str, draws: int, *options: object) -> float:
+        """The median over five seeds of the ESS per CPU second of one chain."""
+
+        def one(seed: int) -> float:
+            usage, summary = self.fit(model, "--chains", 1, "--draws", draws, "--seed", seed, *options)
+            means = [p for p in summary["parameters"] if p["name"].startswith("mu[")]
+            return float(min(p["ess_bulk"] for p in means) / usage.cpu)
+
+        return median(one(seed) for seed in range(1, 6))
+
+    def jax(self, *arguments: object) -> Usage:
+        """Run the JAX and NumPyro program."""
+        return run(*ONE_CORE, sys.executable, PEERS / "bench_jax.py", arguments[0], self.data, *arguments[1:])
+
+    def gradients(self) -> Iterator[Row]:
+        """One gradient of all trials, as the median of three turns each."""
+        for model, peer in [("lba_static", "m1"), ("lba_switching", "m2")]:
+            ours, theirs = [], []
+            for _ in range(3):
+                timed = run(*ONE_CORE, self.kernels, f"examples/{model}.toml", self.data)
+                ours.append(json.loads(timed.output)["gradient_microseconds"])
+                theirs.append(figure("microseconds per gradient", self.jax(peer)))
+            a, b = median(ours), median(theirs)
+            yield Row(f"`{model}`, one gradient", f"{a:.0f} µs", f"JAX {b:.0f} µs", b / a)
+
+    def lba(self, draws: int) -> Iterator[Row]:
+        """The static LBA against NumPyro."""
+        theirs = figure("ESS per CPU s", self.jax("m1", 100, draws))
+        for engine in ["hmc", "nuts"]:
+            ours = self.efficiency("lba_static", draws, "--engine", engine)
+            job = f"`lba_static`, {engine}, ESS per CPU s at {draws:,} draws"
+            yield Row(job, f"{ours:.0f}", f"NumPyro {theirs:.1f}", ours / theirs)
+
+    def ddm(self) -> Iterator[Row]:
+        """The hierarchical DDM against Stan, in speed and in its answer."""
+        table = self.scratch / "stan.csv"
+        options = ["--metric", "laplace", "--warmup", 100, "--draws", 1000, "--summary", table]
+        stan = run(
+            *ONE_CORE, sys.executable, PEERS / "bench_stan.py", "m3", self.data, *options, "--build", self.scratch
+        )
+        ours, theirs = self.efficiency("ddm_static", 1000), figure("ESS per CPU second", stan)
+        yield Row("`ddm_static`, ESS per CPU s at 1,000 draws", f"{ours:.0f}", f"Stan {theirs:.1f}", ours / theirs)
+        estimates = {p["name"]: p for p in self.fit("ddm_static")[1]["parameters"]}
+        gaps = []
+        for line in table.read_text().splitlines()[1:]:
+            name, mean, _, error, _ = line.split(",")
+            own = estimates[f"mu[{name.removeprefix('log_').replace('_', '.')}]"]
+            gaps.append(abs(own["mean"] - float(mean)) / (own["mcse_mean"] ** 2 + float(error) ** 2) ** 0.5)
+        print(table.read_text(), file=sys.stderr)
+        yield Row("`ddm_static`, largest gap to Stan's group means", f"{max(gaps):.1f} Monte Carlo errors")
+
+    def default(self) -> Iterator[Row]:
+        """The default fit, on all cores."""
+        usage, summary = self.fit("lba_static", pinned=False)
+        verdict = "converged" if summary["converged"] else "not converged"
+        yield Row("`lba_static`, the default fit", f"{usage.wall:.1f} s, {usage.megabytes:.0f} MB, {verdict}")
+
+
+JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "gradients": Bench.gradients,
+    "lba": lambda bench: bench.lba(1000),
+    "lba-long": lambda bench: bench.lba(10_000),
+    "ddm": Bench.ddm,
+    "default": Bench.default,
+}
+
+
+def main() -> None:
+    """Run the jobs that are named, or all."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=", ".join(JOBS))
+    jobs = [JOBS[name] for name in parser.parse_args().jobs or JOBS]
+    data = Path(os.environ["DRIFTWALK_DATA"]).resolve() / "forstmann2008.csv"
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(data, Path(scratch))
+        print("| Job | driftwalk | Peer | Ratio |\n|---|---|---|---|")
+        for row in (row for job in jobs for row in job(bench)):
+            ratio = "" if row.ratio is None else f"{row.ratio:.1f}"
+            print(f"| {row.job} | {row.ours} | {row.theirs} | {ratio} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
