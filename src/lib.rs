@@ -42,6 +42,8 @@ mod model;
 
 mod engine;
 
+mod evidence;
+
 mod report;
 
 mod workflow;
@@ -58,10 +60,14 @@ pub use diagnostics::{Estimate, Moments};
 pub use draws::{Axis, Draws, Variable};
 pub use engine::{Engine, FitOptions, Metric, Monitor, Progress, Silent, Stage};
 pub use error::{Error, Result};
+pub use evidence::{Estimator, Evidence, EvidenceOptions, Loo};
 pub use math::interval::Interval;
 pub use math::random::Stream;
 pub use model::{Model, ModelFile, Values};
 pub use observation::Families;
 pub use report::{Headline, ParameterSummary, Summary};
 pub use store::Destination;
-pub use workflow::{Demo, Densities, Run, Simulation, demo, densities, fit, load_model, simulate};
+pub use workflow::{
+    Compared, Comparison, Demo, Densities, Run, Simulation, compare, demo, densities, fit, load_model,
+    simulate,
+};

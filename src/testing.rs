@@ -25,11 +25,12 @@ pub fn largest_gap(first: &[Vec<f64>], second: &[Vec<f64>]) -> f64 {
     (0..first[0].len()).map(gap).max_by(f64::total_cmp).unwrap()
 }
 
-/// A model of simulated data. Its design has the factor `cue` and the covariate `x`.
+/// A model of simulated data. Its design has three blocks, the factor `cue` and the covariate `x`.
 pub fn simulated(text: &str, subjects: usize, trials: usize, values: &[(&str, f64)]) -> Model {
     let file = ModelFile::parse("model", text, &Families::default()).unwrap();
     let (mut design, rows) = (Table::new("design"), 0..subjects * trials);
     design.set("subject", rows.clone().map(|row| row / trials + 1)).unwrap();
+    design.set("block", rows.clone().map(|row| 3 * (row % trials) / trials + 1)).unwrap();
     design.set("cue", rows.clone().map(|row| ["a", "b"][row % 2])).unwrap();
     design.set("x", rows.clone().map(|row| (row % 7) as f64 / 3.0 - 1.0)).unwrap();
     design.set("stimulus", rows.map(|row| ["upper", "lower"][row / 2 % 2])).unwrap();

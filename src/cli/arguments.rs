@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::{Engine, FitOptions, Metric};
+use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric};
 
 /// Bayesian models of choices and response times whose parameters change over time.
 #[derive(Parser)]
@@ -58,6 +58,29 @@ pub enum Command {
         /// Judge each trial's state from the trials up to it only
         #[arg(long)]
         filtering: bool,
+    },
+    /// Estimate a run's log marginal likelihood
+    Evidence {
+        /// The run's folder
+        run: PathBuf,
+        #[command(flatten)]
+        estimating: Estimating,
+    },
+    /// Estimate how well a run predicts a trial that is left out
+    Loo {
+        /// The run's folder
+        run: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Compare runs on the same data by their evidences and by leaving trials out
+    Compare {
+        /// The runs' folders
+        #[arg(required = true, num_args = 2..)]
+        runs: Vec<PathBuf>,
+        #[command(flatten)]
+        estimating: Estimating,
     },
     /// Simulate data, and write the true values beside them
     Simulate(Simulating),
@@ -117,6 +140,36 @@ impl Fitting {
     pub fn options(&self) -> FitOptions {
         let &Self { engine, metric, seed, threads, chains, warmup, draws, minutes, overwrite: _ } = self;
         FitOptions { engine, metric, seed, threads, chains, warmup, draws, minutes }
+    }
+}
+
+#[derive(Args)]
+pub struct Estimating {
+    /// The estimator [default: is2, or bridge if its weights fail their check]
+    #[arg(long)]
+    method: Option<Estimator>,
+    /// Run until the standard error is this small
+    #[arg(long, value_name = "E", default_value_t = EvidenceOptions::default().standard_error)]
+    error: f64,
+    /// Time limit for each run
+    #[arg(long, value_name = "M", default_value_t = EvidenceOptions::default().minutes)]
+    minutes: f64,
+    /// The seed
+    #[arg(long, value_name = "N", default_value_t = EvidenceOptions::default().seed)]
+    seed: u64,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Estimating {
+    pub fn options(&self) -> EvidenceOptions {
+        EvidenceOptions {
+            method: self.method,
+            standard_error: self.error,
+            minutes: self.minutes,
+            seed: self.seed,
+        }
     }
 }
 

@@ -43,8 +43,21 @@ fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-fn status(summary: &Summary) -> ExitCode {
-    if summary.converged { ExitCode::SUCCESS } else { ExitCode::from(NOT_CONVERGED) }
+fn status(sound: bool) -> ExitCode {
+    if sound { ExitCode::SUCCESS } else { ExitCode::from(NOT_CONVERGED) }
+}
+
+/// Prints a result as JSON, or as text for people.
+fn show(
+    out: &mut impl Write,
+    result: &(impl serde::Serialize + std::fmt::Display),
+    json: bool,
+) -> io::Result<()> {
+    if json {
+        serde_json::to_writer_pretty(&mut *out, result).map_err(io::Error::from).and_then(|()| writeln!(out))
+    } else {
+        write!(out, "{result}")
+    }
 }
 
 /// Output that has no place for the verdict must not pass for that of a converged run.
@@ -62,7 +75,7 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
                 folder.map(|folder| Destination::claim(&folder, fitting.overwrite)).transpose()?;
             let demo = crate::demo(&fitting.options(), &Bar::new())?;
             destination.map(|destination| demo.run.save(destination)).transpose()?;
-            exit = status(demo.run.summary());
+            exit = status(demo.run.summary().converged);
             write!(out, "{demo}")
         }
         Command::Check(study) => write!(out, "{}", crate::load_model(&study.model, &study.data, families)?),
@@ -71,23 +84,39 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             let destination = Destination::claim(&folder, fitting.overwrite)?;
             let run = crate::fit(model, &fitting.options(), &Bar::new())?;
             run.save(destination)?;
-            exit = status(run.summary());
+            exit = status(run.summary().converged);
             if !run.summary().converged {
                 remark("warning: the fit did not converge; its draws are kept");
             }
             writeln!(out, "{}\nThe run is in {}", run.summary(), folder.display())
         }
         Command::Summary { run, json, all } => match Run::open_summary(&run)? {
-            summary if json => serde_json::to_writer_pretty(&mut out, &summary)
-                .map_err(io::Error::from)
-                .and_then(|()| writeln!(out)),
             summary if all => write!(out, "{summary}\nEvery parameter\n{}", summary.full_table()),
-            summary => write!(out, "{summary}"),
+            summary => show(&mut out, &summary, json),
         },
         Command::Paths { run, filtering } => {
             let run = Run::open(&run, families)?;
             warn_unless_sound(run.summary());
             run.write_paths(filtering, &mut out)?
+        }
+        Command::Evidence { run, estimating } => {
+            let evidence = Run::open(&run, families)?.evidence(&estimating.options())?;
+            exit = status(evidence.reliable);
+            show(&mut out, &evidence, estimating.json)
+        }
+        Command::Loo { run, json } => {
+            let loo = Run::open(&run, families)?.loo();
+            exit = status(loo.problems.is_empty());
+            show(&mut out, &loo, json)
+        }
+        Command::Compare { runs, estimating } => {
+            let runs: Vec<_> = runs
+                .iter()
+                .map(|folder| Ok((folder.display().to_string(), Run::open(folder, families)?)))
+                .collect::<Result<_>>()?;
+            let comparison = crate::compare(&runs, &estimating.options())?;
+            exit = status(comparison.problems.is_empty());
+            show(&mut out, &comparison, estimating.json)
         }
         Command::Simulate(simulating) => writeln!(out, "{}", simulate(&simulating, families)?),
         Command::Density { family, points, gradient } => {

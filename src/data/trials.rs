@@ -116,6 +116,41 @@ impl Trials {
         Ok(Self { table, roles: roles.clone(), subjects, responses: given.levels, outcomes, stimuli, origin })
     }
 
+    /// The blocks' labels in the order of time, and each row's block. Whole numbers keep their gaps, and
+    /// anything else goes by first appearance.
+    pub fn blocks(&self) -> Result<(Vec<String>, Vec<usize>)> {
+        const MOST_BLOCKS: f64 = 10_000.0;
+        let (table, column) = (&self.table, self.roles.require(&self.table, "block")?);
+        let declared = self.roles.levels_of(&column.name);
+        if declared.is_none() && column.is_numeric() {
+            let numbers = table.covariate(column)?;
+            let (first, last) = numbers
+                .iter()
+                .fold((f64::MAX, f64::MIN), |(first, last), &number| (first.min(number), last.max(number)));
+            if let Some(row) =
+                numbers.iter().position(|number| number.fract() != 0.0 || number - first >= MOST_BLOCKS)
+            {
+                return Err(error!("block numbers must be whole, and within {MOST_BLOCKS} of one another")
+                    .at(table.place(row)));
+            }
+            let labels = (0..=(last - first) as usize).map(|block| (first + block as f64).to_string());
+            return Ok((labels.collect(), numbers.iter().map(|number| (number - first) as usize).collect()));
+        }
+        let factor = table.factor(column, declared)?;
+        let block = |(row, level): (usize, &Option<u32>)| {
+            level.map(|level| level as usize).ok_or_else(|| table.gap(column, row))
+        };
+        let of_row: Vec<usize> = factor.rows.iter().enumerate().map(block).collect::<Result<_>>()?;
+        let mut steps =
+            self.subjects.iter().flat_map(|subject| subject.rows.windows(2)).filter(|_| declared.is_none());
+        if let Some(pair) = steps.find(|pair| of_row[pair[1]] < of_row[pair[0]]) {
+            return Err(error!("the blocks' names come in more than one order")
+                .at(table.place(pair[1]))
+                .help("number the blocks, or list them in order under [levels]"));
+        }
+        Ok((factor.levels, of_row))
+    }
+
     /// The label of each of a subject's trials: its `time`, or else its number from 1.
     pub fn times(&self, subject: &Subject) -> Vec<String> {
         let column = self.roles.stated("time").and_then(|time| self.table.column(&time.text).ok());

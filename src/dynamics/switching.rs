@@ -49,6 +49,8 @@ pub enum Conditioning {
     Filtering,
     /// Given all trials.
     Smoothing,
+    /// Given all trials but this one.
+    LeavingOut,
 }
 
 /// What a pass over a series writes. `probabilities` is laid out like the densities, and trials
@@ -173,6 +175,18 @@ impl Transitions {
             return log_likelihood;
         }
         let (mut backward, mut slopes) = ([1.0; K], [[0.0; K]; K]);
+        let retreat = |after: [f64; K], density: [f64; K]| -> [f64; K] {
+            from_fn(|from| sum(from_fn(|to| (matrix[from][to] * density[to]) * after[to])))
+        };
+        if conditioning == Conditioning::LeavingOut {
+            let normalised = |values: [f64; K]| values.map(|value| value / sum(values));
+            for (&place, &before) in series.places.iter().zip(&*history).rev() {
+                let predicted = arrive(before, [1.0; K]);
+                add(place, normalised(from_fn(|state| predicted[state] * backward[state])));
+                backward = normalised(retreat(backward, densities(place)));
+            }
+            return log_likelihood;
+        }
         while let Some((end, total)) = rescaled.pop() {
             let start = rescaled.last().map_or(0, |&(end, _)| end);
             backward = backward.map(|value| value / total);
@@ -183,7 +197,7 @@ impl Transitions {
                 slopes = from_fn(|from| {
                     from_fn(|to| slopes[from][to] + before[from] * (density[to] * backward[to]))
                 });
-                backward = from_fn(|from| sum(from_fn(|to| (matrix[from][to] * density[to]) * backward[to])));
+                backward = retreat(backward, density);
             }
         }
         for (total, row) in self.slopes.iter_mut().zip(slopes) {

@@ -140,7 +140,7 @@ impl Alignment {
 
     pub fn apply(&self, mut state: State) -> State {
         match self.0.first() {
-            Some(pivot) if state.group.is_some() => state.relabel(pivot.closest(&state.units.concat())),
+            Some(pivot) if state.level.group.is_some() => state.relabel(pivot.closest(&state.units.concat())),
             _ => state
                 .units
                 .iter_mut()

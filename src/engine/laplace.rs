@@ -9,9 +9,9 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::chain::{Chain, Setup, prior_of};
+use super::chain::{Chain, Setup};
 use super::labels::Alignment;
-use super::stand_in::marginal_mean;
+use super::stand_in::{marginal_mean, summed_variance};
 use super::{Engine, FitOptions, Metric, Monitor, Posterior, Progress, Stage};
 use crate::diagnostics::{Estimate, Moments};
 use crate::draws::{Draws, Trace};
@@ -19,7 +19,7 @@ use crate::error::{Result, error, list};
 use crate::math::banded::{Banded, Gaussian};
 use crate::math::random::{self, Key};
 use crate::math::stats::{add_scaled, difference};
-use crate::model::{Model, State};
+use crate::model::{Level, Model, State};
 use crate::population::{Covariance, Group, Population, Scatter};
 use crate::sampler::{Target, mode};
 
@@ -47,7 +47,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
         .map(|chain| Chain::search(&setup, key.branch(chain)))
         .collect::<Result<_>>()?;
     let mut chain = best_of(&setup, chains)?;
-    let prior = prior_of(chain.group.as_ref())?;
+    let prior = setup.model.prior(&chain.level)?;
     setup.each(&mut chain.subjects, |unit, subject| {
         subject.refine(&setup.conditional(unit, subject.detail, &prior))
     });
@@ -55,25 +55,28 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
     let mut problems = vec!["The search for the mode had not settled when it ended.".to_string()];
     for round in (0..MOST_ROUNDS).take_while(|_| !monitor.cancelled()) {
         progress(round);
-        let prior = prior_of(chain.group.as_ref())?;
+        let prior = setup.model.prior(&chain.level)?;
         setup.each(&mut chain.subjects, |unit, subject| {
             subject.climb(&setup.conditional(unit, subject.detail, &prior), Vec::new(), TOLERANCE)
         });
-        let (Some(population), Some(group)) = (&model.population, &chain.group) else {
+        let (Some(population), Some(group)) = (&model.population, &chain.level.group) else {
             if round > 0 {
                 problems.clear();
                 break;
             }
             continue;
         };
-        let (next, moved) = maximise(population, group, &chain.expected_scatter(&setup, &prior, &group.mean));
+        let products = summed_variance(prior.size(), &posteriors(&chain, &prior).unwrap_or_default());
+        let mut scatter = Scatter { products, ..Scatter::new(prior.size()) };
+        chain.vectors(model).iter().for_each(|vector| scatter.add(vector, &group.mean, 1.0));
+        let (next, moved) = maximise(population, group, &scatter);
         if moved < SETTLED {
             problems.clear();
             break;
         }
-        chain.group = Some(next);
+        chain.level.group = Some(next);
     }
-    let prior = prior_of(chain.group.as_ref())?;
+    let prior = setup.model.prior(&chain.level)?;
     let steep = |&(unit, subject): &(usize, &super::subject::Subject)| {
         let point = setup.conditional(unit, subject.detail, &prior).with_group(&subject.local);
         !(0.0..0.1).contains(&mode::steepness(&point, &subject.tuning.metric(&prior, Metric::Dense)))
@@ -114,6 +117,10 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
     })
 }
 
+fn posteriors(chain: &Chain, prior: &Gaussian) -> Option<Vec<Gaussian>> {
+    chain.subjects.iter().map(|subject| subject.tuning.stand_in(prior.size()).posterior(prior)).collect()
+}
+
 /// The search that reached the highest Laplace evidence; with no group, the best for each unit.
 fn best_of(setup: &Setup<'_>, mut chains: Vec<Chain>) -> Result<Chain> {
     let height = |chain: &Chain, prior: &Gaussian, unit: usize| {
@@ -123,11 +130,11 @@ fn best_of(setup: &Setup<'_>, mut chains: Vec<Chain>) -> Result<Chain> {
     };
     let mut best = chains.swap_remove(0);
     for rival in chains {
-        let priors = [prior_of(best.group.as_ref())?, prior_of(rival.group.as_ref())?];
+        let priors = [setup.model.prior(&best.level)?, setup.model.prior(&rival.level)?];
         let gains = (0..best.subjects.len())
             .map(|unit| height(&rival, &priors[1], unit) - height(&best, &priors[0], unit))
             .collect_vec();
-        match (&setup.model.population, &best.group, &rival.group) {
+        match (&setup.model.population, &best.level.group, &rival.level.group) {
             (Some(population), Some(old), Some(new)) => {
                 if gains.iter().sum::<f64>() + population.log_prior(new) > population.log_prior(old) {
                     best = rival;
@@ -192,17 +199,15 @@ fn maximise(population: &Population, group: &Group, scatter: &Scatter) -> (Group
 
 fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: Key) -> Result<Trace> {
     let (model, mut stream, mut trace) = (setup.model, key.stream(), Trace::default());
-    let posteriors: Option<Vec<Gaussian>> =
-        chain.subjects.iter().map(|subject| subject.tuning.stand_in(prior.size()).posterior(prior)).collect();
     let marginal = model
         .population
         .as_ref()
-        .zip(posteriors)
+        .zip(posteriors(chain, prior))
         .and_then(|(population, posteriors)| marginal_mean(population, prior, &posteriors));
     let metrics =
         chain.subjects.iter().map(|subject| subject.tuning.metric(prior, Metric::Dense)).collect_vec();
     let alignment = Alignment::fit(model, &[chain.state(model)]);
-    let mut group = chain.group.clone();
+    let mut group = chain.level.group.clone();
     for _ in 0..count.div_ceil(2) {
         let mut shift = random::normals(&mut stream, prior.size());
         marginal.iter().for_each(|marginal| marginal.factor.solve_upper(&mut shift));
@@ -235,7 +240,9 @@ fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: K
                 let conjugate = population.covariance.conjugate(&group.covariance, &mut stream);
                 population.covariance.update(&mut group.covariance, &scatter, conjugate, &mut stream);
             }
-            trace.push(&model.record(&alignment.apply(State { group: group.clone(), units })));
+            trace.push(&model.record(
+                &alignment.apply(State { level: Level { group: group.clone(), blocks: None }, units }),
+            ));
         }
     }
     Ok(trace)

@@ -4,11 +4,14 @@
 //! each subject under its own block of the metric, then the group level, and then both together.
 
 mod chain;
+mod guide;
+mod kernel;
 mod labels;
 mod laplace;
 mod monitor;
 mod noncentred;
 mod options;
+mod particles;
 mod runner;
 mod search;
 mod stand_in;
@@ -16,6 +19,7 @@ mod subject;
 mod transport;
 mod tuning;
 
+pub(crate) use guide::Guides;
 pub use monitor::{Monitor, Progress, Silent, Stage};
 pub use options::{Engine, FitOptions, Metric};
 
@@ -48,7 +52,7 @@ pub(crate) fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) ->
     if model.layout.size() == 0 {
         return Err(error!("every parameter is fixed, so there is nothing to fit"));
     }
-    match Engine::choose(options.engine, model.file.observation.abilities())? {
+    match Engine::choose(options.engine, model)? {
         Engine::Map => laplace::run(model, options, monitor),
         engine => runner::run(model, engine, options, monitor),
     }

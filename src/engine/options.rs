@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, error};
 use crate::model::Model;
-use crate::observation::Abilities;
 
 const MOST_CHAINS: usize = 64;
 const MOST_ITERATIONS: usize = 10_000_000;
@@ -23,18 +22,25 @@ pub enum Engine {
     Nuts,
     /// Plain Hamiltonian Monte Carlo within Gibbs.
     Hmc,
+    /// Particle Metropolis within Gibbs, which needs no gradient.
+    Pmwg,
     /// The mode, and a Laplace approximation about it.
     Map,
 }
 
 impl Engine {
-    pub(super) fn choose(wanted: Option<Self>, abilities: Abilities) -> Result<Self> {
-        let engine = wanted.unwrap_or(Self::Hmc);
-        if abilities.density && abilities.gradient {
-            return Ok(engine);
-        }
-        Err(error!("the engine `{engine}` needs a density with a gradient, which this family lacks")
-            .help("it can still be simulated"))
+    pub(super) fn choose(wanted: Option<Self>, model: &Model) -> Result<Self> {
+        let abilities = model.file.observation.abilities();
+        let suited = if abilities.gradient { Self::Hmc } else { Self::Pmwg };
+        let lack = match wanted.unwrap_or(suited) {
+            _ if !abilities.density => {
+                return Err(error!("this family has no density, so it can only be simulated"));
+            }
+            Self::Nuts | Self::Hmc if !abilities.gradient => "needs a gradient, which this family lacks",
+            Self::Map if model.blocks.is_some() => "does not take dynamics over blocks",
+            engine => return Ok(engine),
+        };
+        Err(error!("the engine `{}` {lack}", wanted.unwrap_or(suited)).help(format!("use `{suited}`")))
     }
 
     /// Whether its draws are from the posterior itself.
@@ -113,8 +119,8 @@ impl FitOptions {
         if self.minutes.is_some_and(|minutes| !(minutes > 0.0 && minutes <= 1e6)) {
             return Err(error!("`minutes` must be above zero and at most a million"));
         }
-        let columns = model.group_columns() + model.units.len() * model.layout.size();
-        if (self.chains * self.draws.unwrap_or(super::runner::MOST_KEPT)).saturating_mul(columns)
+        let columns = model.columns();
+        if (self.chains * self.draws.unwrap_or(super::runner::most_kept(model))).saturating_mul(columns)
             > MOST_NUMBERS
         {
             return Err(error!("the draws of {columns} parameters would take more than the limit of 8 GB")

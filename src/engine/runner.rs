@@ -16,8 +16,6 @@ use crate::error::{Result, error, list};
 use crate::math::random::Key;
 use crate::model::{Model, State};
 
-/// A chain of open length is thinned so as to keep at most this many draws.
-pub const MOST_KEPT: usize = 4000;
 const DEFAULT_MINUTES: f64 = 30.0;
 /// Chains run this many iterations between looks at the clock.
 const STRETCH: usize = 50;
@@ -32,6 +30,11 @@ const MOST_RETUNINGS: usize = 3;
 /// Chains this far apart after all that are in different modes, and more draws will not help.
 const HOPELESS: f64 = 1.3;
 const MOST_ITERATIONS: usize = 200_000;
+
+/// A chain of open length is thinned so as to keep at most this many draws.
+pub fn most_kept(model: &Model) -> usize {
+    (5_000_000 / model.columns().max(1)).clamp(1200, 4000)
+}
 
 /// A chain with what it has recorded.
 struct Worker {
@@ -95,7 +98,11 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
         thinning: 1,
         worst: None,
     };
-    let warmup = options.warmup.unwrap_or(if model.layout.switches() { 400 } else { 150 });
+    let warmup = options.warmup.unwrap_or(if model.layout.maps.len() > 1 || engine == Engine::Pmwg {
+        400
+    } else {
+        150
+    });
     runner.warm_up(warmup)?;
     let ending = match options.draws {
         Some(draws) => runner.sample(draws)?.or(Some("Leave out `--draws` to run until converged.")),
@@ -195,7 +202,7 @@ impl Runner<'_> {
     fn converge(&mut self, mut warmup: Option<usize>) -> Result<Option<&'static str>> {
         let (mut planned, mut retunings) = (FIRST_CHECK, 0);
         loop {
-            while planned > MOST_KEPT * self.thinning {
+            while planned > most_kept(self.setup.model) * self.thinning {
                 self.thinning *= 2;
                 self.workers
                     .iter_mut()

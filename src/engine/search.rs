@@ -6,16 +6,16 @@
 use itertools::Itertools;
 
 use super::Metric;
-use super::chain::{Chain, Setup, prior_of};
+use super::chain::{Chain, Setup};
 use super::labels::Pivot;
 use super::subject::{Conditional, Subject};
 use super::transport::Transport;
 use crate::error::Result;
-use crate::math::banded::Gaussian;
+
 use crate::math::random::{self, Key, Stream};
-use crate::math::stats::{add_scaled, mean};
-use crate::model::{Detail, relabelled};
-use crate::population::{Covariance, Group, Population, Scatter};
+use crate::math::stats::add_scaled;
+use crate::model::{BlockLevel, Detail, Level, Model, relabelled};
+use crate::population::{Covariance, CovariancePrior, Group, LocationPrior};
 use crate::sampler::{Point, Target, mode};
 
 /// A climb ends within about this many posterior SDs of the top.
@@ -63,13 +63,13 @@ impl Chain {
     pub fn search(setup: &Setup<'_>, key: Key) -> Result<Self> {
         let (model, switches) = (setup.model, setup.model.layout.switches());
         let search = key.named("search");
-        let group = model.population.as_ref().map(broad_group);
-        let prior = prior_of(group.as_ref())?;
-        let rivals = match (switches, &group) {
-            (false, Some(_)) => 0,
-            (false, None) => 1,
-            (true, Some(_)) => 2,
-            (true, None) => 3 * model.layout.states(),
+        let level = broad_level(model);
+        let prior = model.prior(&level)?;
+        let rivals = match (switches, model.has_level()) {
+            (false, true) => 0,
+            (false, false) => 1,
+            (true, true) => 2,
+            (true, false) => 3 * model.layout.states(),
         };
         let subjects = setup.each(&mut vec![(); model.units.len()], |unit, ()| {
             // Subjects share a chain's first start, so that chains differ at the group level.
@@ -87,7 +87,7 @@ impl Chain {
         let mut chain = Self {
             key,
             sweeps: 0,
-            group,
+            level,
             subjects: subjects.into_iter().collect::<Result<_>>()?,
             transport: Transport::default(),
         };
@@ -97,11 +97,11 @@ impl Chain {
         for round in 0..rounds {
             // Until the labels have settled, correlations would only fit their mistakes.
             let early = round < rounds / 2 + usize::from(switches);
-            if switches && early && chain.group.is_some() {
+            if switches && early && model.has_level() {
                 chain.match_labels(setup);
             }
-            chain.refit_group(setup, early, &mut stream)?;
-            let (prior, vectors) = (prior_of(chain.group.as_ref())?, chain.vectors(model));
+            chain.refit_level(setup, early, &mut stream)?;
+            let (prior, vectors) = (model.prior(&chain.level)?, chain.vectors(model));
             setup.each(&mut chain.subjects, |unit, subject| {
                 // A subject that is stuck may do better from where the others are.
                 let mut starts = Vec::new();
@@ -118,7 +118,7 @@ impl Chain {
 
     /// Moves each subject away from its mode.
     pub fn scatter(&mut self, setup: &Setup<'_>) -> Result<()> {
-        let (key, prior) = (self.key.named("scatter"), prior_of(self.group.as_ref())?);
+        let (key, prior) = (self.key.named("scatter"), setup.model.prior(&self.level)?);
         setup.each(&mut self.subjects, |unit, subject| {
             subject.scatter(&setup.conditional(unit, subject.detail, &prior), &mut key.branch(unit).stream())
         });
@@ -146,48 +146,52 @@ impl Chain {
             .for_each(|(subject, contrast)| subject.relabel(pivot.closest(contrast)));
     }
 
-    /// The scatter about the group mean that the subjects are expected to have under their stand-ins.
-    pub fn expected_scatter(&self, setup: &Setup<'_>, prior: &Gaussian, centre: &[f64]) -> Scatter {
-        let mut scatter = Scatter::new(prior.size());
-        for (subject, vector) in self.subjects.iter().zip(self.vectors(setup.model)) {
-            scatter.add(&vector, centre, 1.0);
-            if let Some(posterior) = subject.tuning.stand_in(prior.size()).posterior(prior) {
-                scatter.products += posterior.factor.inverse();
+    /// Fits what the subjects share to them. Noise about their modes keeps it from taking those for certain.
+    fn refit_level(&mut self, setup: &Setup<'_>, uncorrelated: bool, stream: &mut Stream) -> Result<()> {
+        let (model, prior, modes) = (setup.model, setup.model.prior(&self.level)?, self.vectors(setup.model));
+        let posteriors = self
+            .subjects
+            .iter()
+            .map(|subject| subject.tuning.stand_in(prior.size()).posterior(&prior))
+            .collect_vec();
+        for _ in 0..8 {
+            let mut vectors = modes.clone();
+            for (vector, posterior) in vectors.iter_mut().zip(&posteriors) {
+                let mut noise = random::normals(stream, prior.size());
+                posterior.iter().for_each(|posterior| {
+                    posterior.factor.solve_upper(&mut noise);
+                    add_scaled(vector, 1.0, &noise);
+                });
             }
+            self.update_level(model, &vectors, false, stream)?;
         }
-        scatter
-    }
-
-    fn refit_group(&mut self, setup: &Setup<'_>, uncorrelated: bool, stream: &mut Stream) -> Result<()> {
-        let (Some(population), Some(mut group)) = (&setup.model.population, self.group.clone()) else {
-            return Ok(());
-        };
-        let (prior, vectors) = (prior_of(Some(&group))?, self.vectors(setup.model));
-        for (index, law) in population.mean.0.iter().enumerate() {
-            let average = mean(&vectors.iter().map(|vector| vector[index]).collect_vec());
-            group.mean[index] = if law.support().surrounds(average) { average } else { group.mean[index] };
-        }
-        for _ in 0..3 {
-            let scatter = self.expected_scatter(setup, &prior, &group.mean);
-            let conjugate = population.covariance.conjugate(&group.covariance, stream);
-            population.update(&mut group, &scatter, conjugate, stream);
-        }
-        if uncorrelated {
+        if let Some(group) = self.level.group.as_mut().filter(|_| uncorrelated) {
             group.covariance = Covariance::diagonal(group.covariance.sds());
         }
-        self.group = Some(group);
         Ok(())
     }
 }
 
-/// The law of a subject before any data: as wide as the prior of the mean and the subjects' spread together.
-fn broad_group(population: &Population) -> Group {
-    let bulks = population.mean.0.iter().map(|law| law.bulk());
-    let (mean, sds) = bulks
-        .zip(population.covariance.typical_sds())
-        .map(|((centre, spread), sd)| (centre, spread.hypot(sd)))
-        .unzip();
-    Group { mean, covariance: Covariance::diagonal(sds) }
+/// The law of a subject before any data: as wide as the prior of the mean and the spread about it together.
+fn broad_level(model: &Model) -> Level {
+    let centres = |prior: &LocationPrior| prior.0.iter().map(|law| law.bulk().0).collect_vec();
+    let widened = |prior: &CovariancePrior, means: &LocationPrior| {
+        let spread = |index: usize| means.0.get(index).map_or(0.0, |law| law.bulk().1);
+        Covariance::diagonal(
+            prior.typical_sds().into_iter().enumerate().map(|(index, sd)| sd.hypot(spread(index))).collect(),
+        )
+    };
+    Level {
+        group: model.population.as_ref().map(|population| Group {
+            mean: centres(&population.mean),
+            covariance: widened(&population.covariance, &population.mean),
+        }),
+        blocks: model.blocks.as_ref().map(|blocks| BlockLevel {
+            trend: centres(&blocks.trend),
+            persistence: centres(&blocks.persistence),
+            covariance: widened(&blocks.covariance, &blocks.trend),
+        }),
+    }
 }
 
 /// Makes a borrowed start possible for a unit, by taking from its `own` vector what is out of bounds,
@@ -197,7 +201,7 @@ fn keep_possible(setup: &Setup<'_>, unit: usize, start: &mut [f64], own: &[f64])
     for index in (0..start.len()).filter(|&index| !unit.bounds[index].surrounds(start[index])).collect_vec() {
         start[index] = own[index];
     }
-    if !model.unit_log_likelihood(unit, Detail::Coarse, start, None).is_finite() {
+    if !model.log_likelihood(&unit.series, Detail::Coarse, start, None).is_finite() {
         let below_rt = |coefficient: usize| {
             model.regressions[model.coefficients[coefficient].parameter].parameter.below_rt
         };

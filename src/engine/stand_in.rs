@@ -15,11 +15,34 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// The subject's posterior under a prior.
+    /// The same with its precision scaled down, which leaves the posterior's centre where it is.
+    pub fn widened(&self, factor: f64) -> Self {
+        Self { precision: self.precision.clone().scaled(factor), ..self.clone() }
+    }
+
+    /// The terms of the log likelihood in these entries, alone or with those from `shared` on. Blocks share no term.
+    pub fn terms(&self, vector: &[f64], entries: std::ops::Range<usize>, shared: usize) -> f64 {
+        let deviation = |at: usize| vector[at] - self.centre[at];
+        let pull = |row: usize, columns: std::ops::Range<usize>| {
+            columns.map(|column| self.precision.get(row, column) * deviation(column)).sum::<f64>()
+        };
+        entries
+            .clone()
+            .map(|row| {
+                deviation(row)
+                    * (self.slope[row]
+                        - 0.5 * pull(row, entries.clone())
+                        - pull(row, shared.max(entries.end)..vector.len()))
+            })
+            .sum()
+    }
+
+    /// The subject's posterior under a prior of its leading entries.
     pub fn posterior(&self, prior: &Gaussian) -> Option<Gaussian> {
         let mut precision = self.precision.clone();
         precision.add_rescaled(&prior.precision, |_| 1.0);
         let mut pull = prior.precision.times(&difference(&prior.mean, &self.centre));
+        pull.resize(self.slope.len(), 0.0);
         add_scaled(&mut pull, 1.0, &self.slope);
         let mut posterior = Gaussian::from_pull(pull, precision)?;
         add_scaled(&mut posterior.mean, 1.0, &self.centre);

@@ -1,5 +1,6 @@
 //! One subject's posterior given the group level, in unconstrained coordinates.
 
+use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::tuning::Tuning;
@@ -7,7 +8,7 @@ use crate::math::banded::Gaussian;
 use crate::math::interval::Constrained;
 use crate::math::stats::add_scaled;
 use crate::model::{Detail, Model, Unit, relabelled};
-use crate::sampler::{Point, Target};
+use crate::sampler::{Point, Target, curvature};
 
 /// The target of one unit's update.
 #[derive(Clone, Copy)]
@@ -90,10 +91,10 @@ impl Conditional<'_> {
         let constrained = self.unit.constrain(position);
         let vector: Vec<f64> = constrained.iter().map(|coordinate| coordinate.value).collect();
         gradient.fill(0.0);
-        if !self.unit.bounds.iter().zip(&vector).all(|(bounds, &value)| bounds.surrounds(value)) {
+        if !self.unit.surrounds(&vector, 0..vector.len()) {
             return f64::NEG_INFINITY;
         }
-        let mut total = self.model.unit_log_likelihood(self.unit, self.detail, &vector, Some(gradient));
+        let mut total = self.model.log_likelihood(&self.unit.series, self.detail, &vector, Some(gradient));
         for (law, index) in self.model.own_priors.iter().zip(self.model.pooled()..) {
             let (log_density, slope) = law.log_density_with_slope(vector[index]);
             total += log_density;
@@ -109,6 +110,41 @@ impl Conditional<'_> {
         total
     }
 
+    /// Minus the Hessian, over one part's coordinates, of that part's likelihood. Each coordinate brings its
+    /// `share` of the curvature that its own prior and its bounds add.
+    pub fn curvature(
+        &self,
+        position: &[f64],
+        part: usize,
+        coordinates: &[usize],
+        shares: &[f64],
+        spreads: &[f64],
+    ) -> Option<DMatrix<f64>> {
+        let (start, mut pull) = (self.unit.vector(position), vec![0.0; position.len()]);
+        self.prior.log_density_with(&start, &mut pull);
+        let slopes = |own: &[f64], gradient: &mut [f64]| {
+            let (mut vector, mut whole) = (start.clone(), vec![0.0; start.len()]);
+            let constrained: Vec<_> = coordinates
+                .iter()
+                .zip(own)
+                .map(|(&at, &coordinate)| self.unit.bounds[at].constrain(coordinate))
+                .collect();
+            coordinates.iter().zip(&constrained).for_each(|(&at, coordinate)| vector[at] = coordinate.value);
+            let value =
+                self.model.log_likelihood(self.unit.part(part), self.detail, &vector, Some(&mut whole));
+            for ((slope, &at), coordinate) in gradient.iter_mut().zip(coordinates).zip(&constrained) {
+                let prior = at
+                    .checked_sub(self.model.pooled())
+                    .map_or(pull[at], |own| self.model.own_priors[own].log_density_with_slope(vector[at]).1);
+                *slope = whole[at] * coordinate.slope
+                    + shares[at] * (prior * coordinate.slope + coordinate.log_jacobian_slope);
+            }
+            value
+        };
+        let pick = |values: &[f64]| coordinates.iter().map(|&at| values[at]).collect::<Vec<_>>();
+        curvature::measure(&slopes, &slopes.point(pick(position)), &pick(spreads))
+    }
+
     /// The part of the density that does not depend on the group level, at a position.
     pub fn local(&self, position: Vec<f64>) -> Point {
         (|position: &[f64], gradient: &mut [f64]| self.density(position, gradient, false)).point(position)
@@ -120,14 +156,8 @@ impl Conditional<'_> {
             return 0.0;
         }
         let vector = self.unit.vector(&local.position);
-        let own = self
-            .model
-            .own_priors
-            .iter()
-            .zip(&vector[self.model.pooled()..])
-            .map(|(law, &value)| law.log_density(value));
-        self.model.unit_log_likelihood(self.unit, Detail::Exact, &vector, None)
-            + own.sum::<f64>()
+        self.model.log_likelihood(&self.unit.series, Detail::Exact, &vector, None)
+            + self.model.log_own_priors(&vector)
             + self.unit.log_jacobian(&local.position)
             - local.log_density
     }

@@ -1,6 +1,6 @@
 //! Geweke's (2004) test of whole sweeps: simulating data and updating the parameters, in turn, must keep the prior.
 
-use super::chain::{Chain, Lesson, Setup, prior_of};
+use super::chain::{Chain, Lesson, Setup};
 use super::*;
 use crate::math::random::Key;
 use crate::model::{Detail, State, Values};
@@ -43,7 +43,7 @@ fn geweke(text: &str, engine: Engine, lesson: Lesson) -> f64 {
     for sweep in 0..SWEEPS {
         model = with_data(&model, &state, key.named("data").branch(sweep));
         let (setup, prior) =
-            (Setup { model: &model, ..setup(&tuned_on) }, prior_of(state.group.as_ref()).unwrap());
+            (Setup { model: &model, ..setup(&tuned_on) }, model.prior(&state.level).unwrap());
         for (unit, subject) in chain.subjects.iter_mut().enumerate() {
             subject.detail = if model.units[unit].has_coarse() { Detail::Coarse } else { Detail::Exact };
             subject.place(
@@ -53,7 +53,7 @@ fn geweke(text: &str, engine: Engine, lesson: Lesson) -> f64 {
                 None,
             );
         }
-        chain.group = state.group;
+        chain.level = state.level;
         chain.sweep(&setup, lesson).unwrap();
         state = chain.state(&model);
         successive.push(features(&model, &state));
@@ -95,6 +95,34 @@ fn label_exchanges_keep_the_prior() {
     };
     assert_exact(&switching(2, "inverse_wishart(7, 1)"), Engine::Hmc);
     assert_exact(&switching(3, "diagonal"), Engine::Nuts);
+}
+
+#[test]
+fn particles_keep_the_prior() {
+    assert_exact(&format!("{UNBOUNDED}[population]\ncovariance = 'inverse_wishart(7, 0.5)'"), Engine::Pmwg);
+    assert_exact(&format!("{BOUNDED}[population]\npooling = 'none'"), Engine::Pmwg);
+}
+
+#[test]
+fn blocks_keep_their_prior_under_both_kinds_of_kernel() {
+    let common = format!(
+        "{UNBOUNDED}[population]\ncovariance = 'inverse_wishart(8, 0.4)'\n[[dynamics]]\nover = 'block'\n"
+    );
+    for engine in [Engine::Hmc, Engine::Pmwg] {
+        assert_exact(
+            &format!(
+                "{common}kind = 'autoregressive'\npersistence = 'uniform(0.3, 1)'\nsubject_means = false"
+            ),
+            engine,
+        );
+        assert_exact(
+            &format!(
+                "{common}kind = 'autoregressive'\nparameters = 'v'\ndegree = 1\nsd = 'half_normal(0.5)'"
+            ),
+            engine,
+        );
+    }
+    assert_exact(&format!("{common}kind = 'trend'\nparameters = 'a'\nsubject_means = false"), Engine::Pmwg);
 }
 
 #[test]

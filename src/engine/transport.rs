@@ -19,6 +19,7 @@ use super::tuning::Average;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::random::{self, Stream};
 
+use crate::model::Level;
 use crate::population::{Covariance, CovariancePrior, Group, Population};
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::step_size::StepSize;
@@ -69,7 +70,6 @@ struct Frame {
 /// What the moves of one sweep share.
 struct Mover<'a> {
     setup: &'a Setup<'a>,
-    population: &'a Population,
     stand_ins: Vec<StandIn>,
     lesson: Lesson,
 }
@@ -78,45 +78,56 @@ impl Transport {
     pub fn sweep(
         &mut self,
         setup: &Setup<'_>,
-        group: &mut Group,
+        level: &mut Level,
         subjects: &mut [Subject],
         lesson: Lesson,
         stream: &mut Stream,
     ) {
-        let Some(population) = setup.model.population.as_ref().filter(|_| self.active || lesson.rough) else {
+        if !(self.active || lesson.rough) {
             return;
-        };
-        let stand_ins = subjects.iter().map(|subject| subject.tuning.stand_in(population.size())).collect();
-        let mover = Mover { setup, population, stand_ins, lesson };
-        let Some(mut frame) = mover.frame(group.clone()) else { return };
-        if lesson.rough {
-            self.shrinkage.add(frame.shrinkage());
         }
+        let model = setup.model;
+        let mover = Mover {
+            setup,
+            stand_ins: subjects.iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect(),
+            lesson,
+        };
         if self.active {
-            let acceptance = mover.shift(self.shift_step.get(), &mut frame, subjects, stream);
+            let acceptance = mover.shift(self.shift_step.get(), level, subjects, stream);
             if lesson.step_sizes {
                 self.shift_step.learn(acceptance.unwrap_or(0.0));
             }
-            self.move_covariance(&mover, &mut frame, subjects, stream);
-            *group = frame.group;
+        }
+        // Blocks have few trials each, so they always need the first move. The second is for a plain population.
+        if let Some(population) = model.population.as_ref().filter(|_| model.blocks.is_none())
+            && let Some(frame) = level.group.clone().and_then(|group| mover.frame(group))
+        {
+            if self.active {
+                self.move_covariance(&mover, population, &frame, level, subjects, stream);
+            }
+            if lesson.rough {
+                self.shrinkage.add(frame.shrinkage());
+            }
+            if lesson.rough && lesson.adopt {
+                let has_floor = matches!(population.covariance, CovariancePrior::InverseWishart { .. });
+                self.active = self.shrinkage.0 > if has_floor { NEEDED_FROM_WITH_FLOOR } else { NEEDED_FROM };
+            }
         }
         if lesson.adopt {
             [&mut self.shift_step, &mut self.step, &mut self.duration].into_iter().for_each(StepSize::settle);
-            let has_floor = matches!(population.covariance, CovariancePrior::InverseWishart { .. });
-            if lesson.rough {
-                self.active = self.shrinkage.0 > if has_floor { NEEDED_FROM_WITH_FLOOR } else { NEEDED_FROM };
-            }
         }
     }
 
     fn move_covariance(
         &mut self,
         mover: &Mover<'_>,
-        frame: &mut Frame,
+        population: &Population,
+        frame: &Frame,
+        level: &mut Level,
         subjects: &mut [Subject],
         stream: &mut Stream,
     ) {
-        let (prior, size) = (&mover.population.covariance, mover.population.size());
+        let (prior, size) = (&population.covariance, population.size());
         let at = |coordinates: &[f64]| {
             mover.frame(Group {
                 mean: frame.group.mean.clone(),
@@ -160,10 +171,18 @@ impl Transport {
         );
         let proposed = (end.position != start.position).then(|| at(&end.position)).flatten();
         let acceptance = proposed.map(|proposed| {
-            let carry = |[before, after]: [&Gaussian; 2], old: &[f64]| {
+            let carry = |unit: usize, old: &[f64]| {
+                let (before, after) = (&frame.posteriors[unit], &proposed.posteriors[unit]);
                 (after.colour(before.whiten(old)), before.log_peak() - after.log_peak())
             };
-            mover.attempt(proposed, start.log_density - end.log_density, carry, frame, subjects, stream)
+            mover.attempt(
+                Level { group: Some(proposed.group.clone()), blocks: None },
+                start.log_density - end.log_density,
+                carry,
+                level,
+                subjects,
+                stream,
+            )
         });
         if mover.lesson.step_sizes {
             self.step.learn(transition.acceptance);
@@ -198,13 +217,15 @@ impl Mover<'_> {
     fn shift(
         &self,
         step: f64,
-        frame: &mut Frame,
+        level: &mut Level,
         subjects: &mut [Subject],
         stream: &mut Stream,
     ) -> Option<f64> {
-        let target = NonCentred::new(self.setup, self.population, frame.group.clone(), subjects);
-        let (start, metric) =
-            (Some(target.point(target.start())).filter(Point::is_finite)?, target.metric(&self.stand_ins)?);
+        let target = NonCentred::new(self.setup, level, subjects);
+        let (start, metric) = (
+            Some(target.point(target.start.clone())).filter(Point::is_finite)?,
+            target.metric(&self.stand_ins)?,
+        );
         let hamiltonian = Hamiltonian {
             target: &target,
             metric: &metric,
@@ -212,60 +233,68 @@ impl Mover<'_> {
         };
         let (end, transition) = nuts::step_within(DEEPEST_SHIFT, &hamiltonian, start.clone(), stream);
         // The prior of a group is a density of the log SDs, and NUTS's target one of the SDs.
-        let log_stretch = target.log_stretch(&end.position);
-        let carry = |_: [&Gaussian; 2], old: &[f64]| (target.carry(&end.position, old), log_stretch);
-        let log_ratio = start.log_density - end.log_density - log_stretch;
-        self.attempt(self.frame(target.group_at(&end.position))?, log_ratio, carry, frame, subjects, stream);
+        let (of_sds, of_subject) = target.log_stretch(&end.position);
+        let carry = |unit: usize, _: &[f64]| (target.carry(&end.position, unit), of_subject);
+        self.attempt(
+            target.level_at(&end.position),
+            start.log_density - end.log_density - of_sds,
+            carry,
+            level,
+            subjects,
+            stream,
+        );
         Some(transition.acceptance)
     }
 
     /// The log of the ratio of the truncation's normalising constants, or an exact stand-in for it.
-    fn truncation(&self, from: &Frame, to: &Frame, stream: &mut Stream) -> Option<f64> {
-        let population = self.population;
-        if population.has_exact_mass() {
-            return Some(
-                from.posteriors.len() as f64
-                    * (population.log_mass(&from.group) - population.log_mass(&to.group)),
-            );
-        }
+    fn truncation(&self, from: &Level, to: &Level, stream: &mut Stream) -> Option<f64> {
+        let model = self.setup.model;
+        let Some(population) = model.population.as_ref().filter(|population| !population.has_exact_mass())
+        else {
+            return Some(model.log_mass(from) - model.log_mass(to));
+        };
         // The vectors that truncation hid are subjects without data. They are carried too, and must stay hidden.
-        let mut hidden = true;
-        for _ in &from.posteriors {
-            let check =
-                |vector: &[f64]| hidden &= !population.admits(&to.prior.colour(from.prior.whiten(vector)));
-            population.draw_subject(&from.group, stream, check).ok()?;
+        let (group, before, after, mut hidden) =
+            (from.group.as_ref()?, from.group.as_ref()?.gaussian()?, to.group.as_ref()?.gaussian()?, true);
+        for _ in &model.units {
+            population
+                .draw_subject(group, stream, |vector| {
+                    hidden &= !population.admits(&after.colour(before.whiten(vector)))
+                })
+                .ok()?;
         }
         hidden.then_some(0.0)
     }
 
     /// A Metropolis step, given the log ratio of the backward to the forward proposal density. `carry` takes
-    /// a subject's approximate posteriors before and after, and its vector; it gives the new vector and the log
+    /// a subject's index and vector; it gives the new vector and the log
     /// of that map's Jacobian. Returns the acceptance probability, or `None` if the proposal is impossible.
     fn attempt(
         &self,
-        proposed: Frame,
+        proposed: Level,
         mut log_ratio: f64,
-        carry: impl Fn([&Gaussian; 2], &[f64]) -> (Vec<f64>, f64) + Sync,
-        frame: &mut Frame,
+        carry: impl Fn(usize, &[f64]) -> (Vec<f64>, f64) + Sync,
+        level: &mut Level,
         subjects: &mut [Subject],
         stream: &mut Stream,
     ) -> Option<f64> {
         let (setup, checked) = (self.setup, !self.lesson.rough);
-        log_ratio += Some(self.population.log_prior(&proposed.group)).filter(|value| value.is_finite())?
-            - self.population.log_prior(&frame.group);
-        log_ratio += self.truncation(frame, &proposed, stream)?;
+        log_ratio += Some(setup.model.log_prior(&proposed)).filter(|value| value.is_finite())?
+            - setup.model.log_prior(level);
+        log_ratio += self.truncation(level, &proposed, stream)?;
+        let (before, after) = (setup.model.prior(level).ok()?, setup.model.prior(&proposed).ok()?);
         let update = |index: usize, subject: &mut Subject| -> Option<(Point, Option<f64>, f64)> {
-            let target = setup.conditional(index, subject.detail, &proposed.prior);
+            let target = setup.conditional(index, subject.detail, &after);
 
             let old = target.unit.vector(&subject.local.position);
-            let (new, log_jacobian) = carry([&frame.posteriors[index], &proposed.posteriors[index]], &old);
+            let (new, log_jacobian) = carry(index, &old);
             let mut position = target.unit.position(&new);
             position.extend(&subject.local.position[new.len()..]);
             let point = Some(target.local(position)).filter(Point::is_finite)?;
             // The map is linear in the vector, not in its coordinates, so their Jacobians come out again.
             let of_vector = |point: &Point| point.log_density - target.unit.log_jacobian(&point.position);
-            let gain = of_vector(&point) + proposed.prior.log_density(&new) + log_jacobian;
-            let loss = of_vector(&subject.local) + frame.prior.log_density(&old);
+            let gain = of_vector(&point) + after.log_density(&new) + log_jacobian;
+            let loss = of_vector(&subject.local) + before.log_density(&old);
             let excess = checked.then(|| target.excess(&point));
             Some((point, excess, gain - loss + excess.map_or(0.0, |excess| excess - subject.excess(&target))))
         };
@@ -276,7 +305,7 @@ impl Mover<'_> {
                 .iter_mut()
                 .zip(carried)
                 .for_each(|(subject, (point, excess, _))| subject.place(point, excess));
-            *frame = proposed;
+            *level = proposed;
         }
         Some(random::acceptance(log_ratio))
     }

@@ -12,7 +12,7 @@ use super::subject::Conditional;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::interval::Interval;
 use crate::math::stats::{add_scaled, difference};
-use crate::model::relabelled;
+use crate::model::{Model, relabelled};
 use crate::sampler::step_size::StepSize;
 use crate::sampler::{Point, curvature};
 
@@ -30,6 +30,8 @@ pub struct Tuning {
     centre: Vec<f64>,
     tension: Vec<f64>,
     pub step: StepSize,
+    /// How far local particles reach.
+    pub reach: StepSize,
     /// The mean duration of NUTS's trajectories, from which plain HMC takes its own.
     pub u_turn: Average,
     /// The mean probability with which the true likelihood accepts the coarse one's proposals.
@@ -51,10 +53,30 @@ impl Average {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Probes {
     count: f64,
-    information: DMatrix<f64>,
+    /// One matrix for each part of the likelihood.
+    information: Vec<DMatrix<f64>>,
     squared_slopes: Vec<f64>,
     centre: Vec<f64>,
     tension: Vec<f64>,
+}
+
+/// Zeros in the shape of a unit's posterior precision.
+fn shaped(model: &Model) -> Banded {
+    let size = model.layout.size();
+    model.blocks.as_ref().map_or_else(
+        || Banded::zeros(size, size),
+        |blocks| {
+            let reach = if blocks.persistence.0.is_empty() { 1 } else { 2 };
+            Banded::with_border(size, reach * blocks.course.width - 1, size - blocks.course.size())
+        },
+    )
+}
+
+/// For each coordinate, one over the number of parts that it is in.
+fn shares(size: usize, parts: &[Vec<usize>]) -> Vec<f64> {
+    let mut counts = vec![0.0f64; size];
+    parts.iter().flatten().for_each(|&at| counts[at] += 1.0);
+    counts.into_iter().map(|count| 1.0 / count.max(1.0)).collect()
 }
 
 impl Tuning {
@@ -67,12 +89,22 @@ impl Tuning {
             }
             _ => 4.0,
         };
+        let mut information = shaped(model);
+        target
+            .unit
+            .bounds
+            .iter()
+            .enumerate()
+            .map(precision)
+            .enumerate()
+            .for_each(|(index, value)| information.add(index, index, value));
         Self {
-            information: Banded::diagonal(target.unit.bounds.iter().enumerate().map(precision).collect()),
+            information,
             slopes: constrained.iter().map(|coordinate| coordinate.slope).collect(),
             centre: target.unit.vector(position),
             tension: vec![0.0; position.len()],
             step: StepSize::new((position.len() as f64).powf(-0.25), 2.0, TARGET_ACCEPTANCE),
+            reach: StepSize::new(0.6, 1.0, 0.7),
             u_turn: Average(4.0),
             agreement: Average(1.0),
             probes: None,
@@ -80,8 +112,11 @@ impl Tuning {
     }
 
     fn precision(&self, prior: &Gaussian, metric: Metric) -> Banded {
-        let size = self.slopes.len();
-        let mut precision = Banded::zeros(size, if metric == Metric::Dense { size } else { 0 });
+        let mut precision = if metric == Metric::Dense {
+            self.information.clone().scaled(0.0)
+        } else {
+            Banded::zeros(self.slopes.len(), 0)
+        };
         precision.add_rescaled(&self.information, |_| 1.0);
         precision.add_rescaled(&prior.precision, |index| self.slopes[index]);
         precision
@@ -97,7 +132,11 @@ impl Tuning {
 
     /// The stand-in over the first `size` entries of the vector.
     pub fn stand_in(&self, size: usize) -> StandIn {
-        let mut precision = Banded::zeros(size, size);
+        let mut precision = if size == self.slopes.len() {
+            self.information.clone().scaled(0.0)
+        } else {
+            Banded::zeros(size, size)
+        };
         precision.add_rescaled(&self.information, |index| 1.0 / self.slopes[index]);
         StandIn { precision, centre: self.centre[..size].to_vec(), slope: self.tension[..size].to_vec() }
     }
@@ -110,12 +149,15 @@ impl Tuning {
     /// Measures the curvature at a point of the target. That takes one gradient for each coordinate.
     pub fn probe(&mut self, target: &Conditional<'_>, point: &Point) {
         let (prior, size) = (target.prior, point.position.len());
-        let Some(mut information) = curvature::measure(target, point, &self.spreads(prior)) else { return };
-        let slopes: Vec<f64> =
-            target.unit.constrain(&point.position).iter().map(|coordinate| coordinate.slope).collect();
-        for (row, column) in itertools::iproduct!(0..prior.size(), 0..prior.size()) {
-            information[(row, column)] -= slopes[row] * slopes[column] * prior.precision.get(row, column);
-        }
+        let (parts, spreads) = (target.model.layout.parts(), self.spreads(prior));
+        let shares = shares(size, &parts);
+        let measure = |(part, coordinates): (usize, &Vec<usize>)| {
+            target.curvature(&point.position, part, coordinates, &shares, &spreads)
+        };
+        let Some(information) = parts.iter().enumerate().map(measure).collect::<Option<Vec<_>>>() else {
+            return;
+        };
+        let slopes = target.unit.constrain(&point.position).into_iter().map(|coordinate| coordinate.slope);
         // The gradient has mean zero, so a Newton step takes noise out of the centre and adds no bias.
         let mut step = point.gradient.clone();
         self.metric(prior, Metric::Dense).solve(&mut step);
@@ -128,13 +170,13 @@ impl Tuning {
         let zeros = || vec![0.0; size];
         let probes = self.probes.get_or_insert_with(|| Probes {
             count: 0.0,
-            information: DMatrix::zeros(size, size),
+            information: information.iter().map(|part| part * 0.0).collect(),
             squared_slopes: zeros(),
             centre: zeros(),
             tension: zeros(),
         });
         probes.count += 1.0;
-        probes.information += information;
+        probes.information.iter_mut().zip(information).for_each(|(sum, part)| *sum += part);
         probes.squared_slopes.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += slope * slope);
         add_scaled(&mut probes.tension, 1.0, &prior.precision.times(&difference(&centre, &prior.mean)));
         add_scaled(&mut probes.centre, 1.0, &centre);
@@ -149,13 +191,26 @@ impl Tuning {
             Some(own) => 0.5 * target.model.own_priors[own].bulk().1.powi(-2),
             None => 0.0,
         };
-        let floor = Banded::diagonal(target.unit.bounds.iter().enumerate().map(least).collect()).to_dense();
-        let excess = &probes.information / probes.count - &floor;
-        let Some(excess) = curvature::repaired(&excess, &self.spreads(target.prior), |value| value.max(0.0))
-        else {
-            return;
-        };
-        self.information = Banded::from_dense(&(excess + floor));
+        let (floor, spreads): (Vec<f64>, _) =
+            (target.unit.bounds.iter().enumerate().map(least).collect(), self.spreads(target.prior));
+        let (parts, mut information) = (target.model.layout.parts(), shaped(target.model));
+        let shares = shares(floor.len(), &parts);
+        floor.iter().enumerate().for_each(|(at, &value)| information.add(at, at, value));
+        for (coordinates, sum) in parts.iter().zip(&probes.information) {
+            let mut excess = sum / probes.count;
+            coordinates
+                .iter()
+                .enumerate()
+                .for_each(|(own, &at)| excess[(own, own)] -= shares[at] * floor[at]);
+            let spreads: Vec<f64> = coordinates.iter().map(|&at| spreads[at]).collect();
+            let Some(excess) = curvature::repaired(&excess, &spreads, |value| value.max(0.0)) else { return };
+            for ((a, &row), (b, &column)) in
+                itertools::iproduct!(coordinates.iter().enumerate(), coordinates.iter().enumerate())
+            {
+                information.add(row, column, excess[(a, b)]);
+            }
+        }
+        self.information = information;
         self.slopes =
             mean(probes.squared_slopes).into_iter().map(|square| square.sqrt().max(1e-100)).collect();
         (self.centre, self.tension) = (mean(probes.centre), mean(probes.tension));
@@ -166,7 +221,7 @@ impl Tuning {
         self.information = Banded::from_dense(&square(&self.information.to_dense()));
         let mut vectors = vec![&mut self.slopes, &mut self.centre, &mut self.tension];
         if let Some(probes) = &mut self.probes {
-            probes.information = square(&probes.information);
+            probes.information.iter_mut().for_each(|part| *part = square(part));
             vectors.extend([&mut probes.squared_slopes, &mut probes.centre, &mut probes.tension]);
         }
         vectors.into_iter().for_each(|vector| *vector = relabelled(vector, from));

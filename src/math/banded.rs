@@ -1,6 +1,9 @@
 //! Symmetric banded matrices, and normal laws with a banded precision.
 //!
-//! One storage serves the diagonal, dense and block cases, which differ only in their bandwidth.
+//! One storage serves the diagonal, dense and block cases, which differ only in their bandwidth. The
+//! last few rows may be full, for values that all blocks share; a Cholesky factor has the same shape.
+
+use std::ops::Range;
 
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
@@ -14,17 +17,41 @@ use super::stats::{add_scaled, difference, dot};
 pub struct Banded {
     size: usize,
     bandwidth: usize,
+    /// The number of rows before the full ones.
+    banded: usize,
     values: Vec<f64>,
 }
 
 impl Banded {
     pub fn zeros(size: usize, bandwidth: usize) -> Self {
-        let bandwidth = bandwidth.min(size.saturating_sub(1));
-        Self { size, bandwidth, values: vec![0.0; size * (bandwidth + 1)] }
+        Self::with_border(size, bandwidth, 0)
+    }
+
+    /// Zeros, of which the last `border` rows are full.
+    pub fn with_border(size: usize, bandwidth: usize, border: usize) -> Self {
+        let (bandwidth, banded) = (bandwidth.min(size.saturating_sub(1)), size - border);
+        Self { size, bandwidth, banded, values: vec![0.0; banded * (bandwidth + 1) + border * size] }
+    }
+
+    pub fn bandwidth(&self) -> usize {
+        self.bandwidth
+    }
+
+    /// The nonzero entries of the lower triangle.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, usize, f64)> {
+        let row = move |row| {
+            (self.first(row)..=row).map(move |column| (row, column, self.values[self.place(row, column)]))
+        };
+        (0..self.size).flat_map(row).filter(|&(.., value)| value != 0.0)
+    }
+
+    pub fn scaled(mut self, factor: f64) -> Self {
+        self.values.iter_mut().for_each(|value| *value *= factor);
+        self
     }
 
     pub fn diagonal(values: Vec<f64>) -> Self {
-        Self { size: values.len(), bandwidth: 0, values }
+        Self { size: values.len(), bandwidth: 0, banded: values.len(), values }
     }
 
     pub fn from_dense(matrix: &DMatrix<f64>) -> Self {
@@ -38,11 +65,15 @@ impl Banded {
     }
 
     fn first(&self, row: usize) -> usize {
-        row.saturating_sub(self.bandwidth)
+        if row < self.banded { row.saturating_sub(self.bandwidth) } else { 0 }
     }
 
     fn place(&self, row: usize, column: usize) -> usize {
-        (row + 1) * self.bandwidth + column
+        if row < self.banded {
+            (row + 1) * self.bandwidth + column
+        } else {
+            self.banded * (self.bandwidth + 1) + (row - self.banded) * self.size + column
+        }
     }
 
     /// The part of a row from `from` up to `to`, both within the lower band.
@@ -95,8 +126,8 @@ impl Banded {
     /// The Cholesky factor, if the matrix is positive definite.
     pub fn factor(mut self) -> Option<Factor> {
         for row in 0..self.size {
-            let first = self.first(row);
-            for column in first..=row {
+            for column in self.first(row)..=row {
+                let first = self.first(row).max(self.first(column));
                 let place = self.place(row, column);
                 let rest =
                     self.values[place] - dot(self.span(row, first, column), self.span(column, first, column));
@@ -161,6 +192,33 @@ impl Factor {
             add_scaled(&mut product[first..=row], x[row], self.0.span(row, first, row + 1));
         }
         product
+    }
+
+    /// `L x`.
+    pub fn times_lower(&self, x: &[f64]) -> Vec<f64> {
+        (0..self.0.size)
+            .map(|row| dot(self.0.span(row, self.0.first(row), row + 1), &x[self.0.first(row)..]))
+            .collect()
+    }
+
+    /// A square on the diagonal.
+    pub fn block(&self, span: Range<usize>) -> Self {
+        let mut block = Banded::zeros(span.len(), span.len());
+        span.clone().for_each(|row| {
+            (span.start..=row)
+                .for_each(|column| block.add(row - span.start, column - span.start, self.0.get(row, column)))
+        });
+        Self(block)
+    }
+
+    /// Adds the part of `L' x` over `columns` that comes from later entries of `x`, those from `first` on.
+    pub fn add_upper_coupling(&self, columns: Range<usize>, first: usize, later: &[f64], sum: &mut [f64]) {
+        for (row, &value) in (first..).zip(later) {
+            let from = columns.start.max(self.0.first(row)).min(columns.end);
+            if from < columns.end {
+                add_scaled(&mut sum[from - columns.start..], value, self.0.span(row, from, columns.end));
+            }
+        }
     }
 
     /// `inverse(L L')`.
@@ -247,10 +305,10 @@ mod tests {
     #[test]
     fn every_bandwidth_agrees_with_dense_algebra() {
         let mut stream = Key::new(1).stream();
-        for bandwidth in 0..7 {
-            let mut banded = Banded::zeros(6, bandwidth);
+        for (bandwidth, border) in itertools::iproduct!(0..7, 0..3) {
+            let mut banded = Banded::with_border(6, bandwidth, border);
             banded.add_block(0, 0, &DMatrix::from_vec(6, 6, random::normals(&mut stream, 36)));
-            banded.add_rescaled(&Banded::diagonal(vec![1.0; 6]), |_| 3.0);
+            banded.add_rescaled(&Banded::diagonal(vec![1.0; 6]), |_| 4.0);
             let (dense, x) = (banded.to_dense(), DVector::from_vec(random::normals(&mut stream, 6)));
             assert_relative_eq!(DVector::from_vec(banded.times(x.as_slice())), &dense * &x, epsilon = 1e-12);
             let law = Gaussian::new(vec![0.0; 6], banded).unwrap();

@@ -84,6 +84,32 @@ pub fn padded(count: usize) -> usize {
     count.next_multiple_of(WIDTH)
 }
 
+/// A reusable buffer that begins on a cache line, so that no vector load straddles two.
+#[derive(Debug, Default)]
+pub struct Aligned {
+    values: Vec<f64>,
+    start: usize,
+}
+
+impl Aligned {
+    /// Its first `length` values. Growing it loses its contents.
+    pub fn grown(&mut self, length: usize) -> &mut [f64] {
+        if self.values.len() < length + WIDTH {
+            self.values = vec![0.0; length + WIDTH];
+            self.start = self.values.as_ptr().align_offset(WIDTH * size_of::<f64>()).min(WIDTH);
+        }
+        &mut self.values[self.start..][..length]
+    }
+}
+
+impl std::ops::Deref for Aligned {
+    type Target = [f64];
+
+    fn deref(&self) -> &[f64] {
+        &self.values[self.start..]
+    }
+}
+
 #[inline(always)]
 pub fn splat<S: Simd>(simd: S, value: f64) -> Lanes<S> {
     Lanes::splat(simd, value)

@@ -9,3 +9,4 @@ pub mod quadrature;
 pub mod random;
 pub mod slice;
 pub mod stats;
+pub mod student;

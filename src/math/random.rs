@@ -73,3 +73,27 @@ pub fn categorical(stream: &mut Stream, weights: &[f64]) -> usize {
     };
     weights.iter().position(spent).or_else(|| weights.iter().rposition(|&w| w > 0.0)).unwrap_or(0)
 }
+
+fn relative_weights(log_weights: &[f64]) -> Vec<f64> {
+    let top = log_weights.iter().copied().fold(f64::MIN, f64::max);
+    log_weights.iter().map(|log_weight| (log_weight - top).exp()).collect()
+}
+
+/// An index drawn in proportion to the exponentials of the weights.
+pub fn pick(stream: &mut Stream, log_weights: &[f64]) -> usize {
+    categorical(stream, &relative_weights(log_weights))
+}
+
+/// Independent draws of such an index.
+pub fn resample(stream: &mut Stream, log_weights: &[f64], count: usize) -> Vec<usize> {
+    let mut total = 0.0;
+    let accumulate = |weight: f64| {
+        total += weight;
+        total
+    };
+    let ends: Vec<f64> = relative_weights(log_weights).into_iter().map(accumulate).collect();
+    (0..count)
+        .map(|_| total * uniform(stream))
+        .map(|point| ends.partition_point(|&end| end < point).min(ends.len() - 1))
+        .collect()
+}

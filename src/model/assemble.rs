@@ -3,20 +3,14 @@
 use itertools::Itertools;
 
 use super::Model;
-use super::coefficient::{Coefficient, Regression, rounded};
-use super::design::{self, Design, MOST_COEFFICIENTS};
-use super::file::{CovarianceSpec, ModelFile, Pooling, PopulationSpec, SwitchingSpec};
+use super::coefficient::Regression;
+use super::design::Design;
+use super::file::ModelFile;
 use super::identify;
-use super::layout::Layout;
 use super::predictor::Scope;
-use crate::data::{Setting, Trials};
+use super::structure::{self, Names};
+use crate::data::Trials;
 use crate::error::{Result, error, list};
-use crate::math::interval::Interval;
-use crate::population::{CovariancePrior, LocationPrior, Population};
-use crate::prior::Law;
-
-/// By default, subjects are expected to differ this much less than studies do.
-const BETWEEN_SUBJECTS: f64 = 0.5;
 
 pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
     let scope = Scope { trials: &trials, structure: file.observation.structure() };
@@ -62,37 +56,18 @@ pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
     )?;
 
     let names = Names { regressions: &regressions, coefficients: &coefficients };
-    let layout = match &file.switching {
-        Some(spec) => switching_layout(spec, &names)?,
-        None => Layout::fixed(coefficients.len()),
-    };
-    if layout.slots.len() > MOST_COEFFICIENTS {
-        return Err(design::too_many());
-    }
-    let default_pooling =
-        if trials.subjects.len() > 1 && !coefficients.is_empty() { Pooling::Partial } else { Pooling::None };
-    let pooling = file.population.pooling.filter(|_| !coefficients.is_empty()).unwrap_or(default_pooling);
-    if file.population.pooling.is_none() && pooling == Pooling::None && file.population.covariance.is_some() {
+    let structure::Structure { layout, pooling, population, blocks, own_priors } =
+        structure::arrange(&file, &trials, &names)?;
+    if file.population.pooling.is_none()
+        && pooling == super::Pooling::None
+        && file.population.spread.is_stated()
+    {
         notes.push("There is one subject, so there is no population: the priors of the group means apply to that subject.".into());
     }
-    let mut own_priors =
-        layout.slots.iter().map(|slot| coefficients[slot.coefficient].prior.clone()).collect_vec();
-    let population = match pooling {
-        Pooling::Partial => Some(Population {
-            mean: LocationPrior(std::mem::take(&mut own_priors)),
-            covariance: covariance_prior(&file.population, &layout, &names)?,
-            bounds: layout.slots.iter().map(|slot| coefficients[slot.coefficient].bounds).collect(),
-        }),
-        _ => None,
-    };
-    if let Some(spec) = &file.switching {
-        own_priors.extend(vec![spec.stay.clone(); spec.states]);
-        own_priors.extend(vec![
-            Law::parse("exponential(rate = 1)")?;
-            layout.size() - layout.slots.len() - spec.states
-        ]);
-    }
-    let has_walls = regressions.iter().any(|regression| regression.has_walls(&coefficients));
+    let has_walls = regressions.iter().any(|regression| regression.has_walls(&coefficients))
+        || layout.slots.iter().any(|slot| {
+            slot.block.is_some() && coefficients[slot.coefficient].bounds != crate::Interval::REAL
+        });
     let units = Vec::new();
     let model = Model {
         file,
@@ -102,6 +77,7 @@ pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
         layout,
         pooling,
         population,
+        blocks,
         own_priors,
         units,
         has_walls,
@@ -132,95 +108,4 @@ fn check_names(
         }
     }
     Ok(())
-}
-
-struct Names<'a> {
-    regressions: &'a [Regression],
-    coefficients: &'a [Coefficient],
-}
-
-impl Names<'_> {
-    /// The coefficient of this name, or all those of the parameter of this name.
-    fn select(&self, name: &Setting) -> Result<Vec<usize>> {
-        let named = |c: &Coefficient| {
-            c.name == name.text || self.regressions[c.parameter].parameter.name == name.text
-        };
-        let found = self.coefficients.iter().positions(named).collect_vec();
-        let choices = self
-            .coefficients
-            .iter()
-            .flat_map(|c| [self.regressions[c.parameter].parameter.name, &c.name])
-            .unique();
-        if found.is_empty() {
-            return Err(error!("`{}` is not an estimated parameter or coefficient", name.text)
-                .at(&name.place)
-                .suggest(&name.text, choices));
-        }
-        Ok(found)
-    }
-
-    /// Whether each coefficient is among the names. With no names, all are.
-    fn mask(&self, names: &[Setting]) -> Result<Vec<bool>> {
-        let chosen: Vec<Vec<usize>> = names.iter().map(|name| self.select(name)).collect::<Result<_>>()?;
-        Ok((0..self.coefficients.len())
-            .map(|index| names.is_empty() || chosen.iter().flatten().contains(&index))
-            .collect())
-    }
-}
-
-fn switching_layout(spec: &SwitchingSpec, names: &Names<'_>) -> Result<Layout> {
-    let switches = names.mask(&spec.parameters)?;
-    let candidates = names.mask(spec.order_by.as_slice())?;
-    if switches.is_empty() {
-        return Err(error!("every parameter is fixed, so nothing can switch"));
-    }
-    let naming =
-        (0..switches.len()).find(|&index| switches[index] && candidates[index]).ok_or_else(|| {
-            error!("`order_by` must name a coefficient that switches").at(spec
-                .order_by
-                .clone()
-                .unwrap_or_default()
-                .place)
-        })?;
-    Ok(Layout::switching(spec.states, &switches, naming))
-}
-
-fn covariance_prior(spec: &PopulationSpec, layout: &Layout, names: &Names<'_>) -> Result<CovariancePrior> {
-    let default_scale = |coefficient: usize| {
-        let scale = BETWEEN_SUBJECTS * names.coefficients[coefficient].spread;
-        rounded(scale, scale)
-    };
-    let mut stated = vec![spec.sd.all.as_ref(); names.coefficients.len()];
-    // A coefficient's own entry goes before its parameter's.
-    for (name, law) in spec.sd.named.iter().sorted_by_key(|(name, _)| name.text.len()) {
-        names.select(name)?.into_iter().for_each(|coefficient| stated[coefficient] = Some(law));
-    }
-    let sd = |coefficient: usize| match stated[coefficient] {
-        Some(stated) => stated.law.truncated(Interval::POSITIVE).map_err(|error| error.at(&stated.place)),
-        None => Law::parse(&format!("half_normal({})", default_scale(coefficient))),
-    };
-    let members = || layout.slots.iter().map(|slot| slot.coefficient);
-    let sds = || members().map(sd).collect::<Result<Vec<Law>>>();
-    let size = layout.slots.len();
-    Ok(match &spec.covariance {
-        Some((CovarianceSpec::InverseWishart { df, .. }, place)) if *df <= size as f64 - 1.0 => {
-            return Err(error!(
-                "an inverse-Wishart prior on {size} coefficients needs `df` above {}",
-                size - 1
-            )
-            .at(place)
-            .help("raise `df`, or use `huang_wand`"));
-        }
-        Some((CovarianceSpec::InverseWishart { df, scale }, _)) => {
-            CovariancePrior::InverseWishart { df: *df, scales: vec![*scale; size] }
-        }
-        Some((CovarianceSpec::HuangWand { df, scale }, _)) => CovariancePrior::HuangWand {
-            df: *df,
-            scales: members().map(|c| scale.unwrap_or_else(|| default_scale(c))).collect(),
-        },
-        Some((CovarianceSpec::Lkj { shape }, _)) => CovariancePrior::Lkj { shape: *shape, sds: sds()? },
-        Some((CovarianceSpec::Diagonal, _)) => CovariancePrior::Diagonal { sds: sds()? },
-        None if stated.iter().any(Option::is_some) => CovariancePrior::Lkj { shape: 1.0, sds: sds()? },
-        None => CovariancePrior::HuangWand { df: 2.0, scales: members().map(default_scale).collect() },
-    })
 }

@@ -7,9 +7,10 @@ use itertools::Itertools;
 
 use super::contrast::Contrast;
 use super::document::{Document, Node, optional};
+use super::dynamics_spec::{self, DynamicsSpec};
 use super::formula::Formula;
 use crate::data::{self, Levels, Roles, Setting};
-use crate::dynamics::switching::MOST_STATES;
+
 use crate::error::{Error, Result, error};
 use crate::math::interval::Interval;
 use crate::observation::{Conventions, Families, Observation, Parameter};
@@ -29,7 +30,7 @@ pub struct ModelFile {
     /// One for each of the observation model's parameters, in its order.
     pub(super) parameters: Vec<ParameterSpec>,
     pub(super) population: PopulationSpec,
-    pub(super) switching: Option<SwitchingSpec>,
+    pub(super) dynamics: Option<DynamicsSpec>,
 }
 
 /// A law with its place in the file.
@@ -80,17 +81,20 @@ pub enum CovarianceSpec {
 pub struct PopulationSpec {
     pub pooling: Option<Pooling>,
     pub mean: Option<Stated>,
+    pub spread: SpreadSpec,
+}
+
+/// The prior of a covariance.
+#[derive(Debug, Clone, Default)]
+pub struct SpreadSpec {
     pub covariance: Option<(CovarianceSpec, String)>,
     pub sd: Laws,
 }
 
-#[derive(Debug, Clone)]
-pub struct SwitchingSpec {
-    pub states: usize,
-    /// The parameters or coefficients that switch; all, if there are none here.
-    pub parameters: Vec<Setting>,
-    pub stay: Law,
-    pub order_by: Option<Setting>,
+impl SpreadSpec {
+    pub fn is_stated(&self) -> bool {
+        self.covariance.is_some() || self.sd.all.is_some() || !self.sd.named.is_empty()
+    }
 }
 
 impl ModelFile {
@@ -125,7 +129,7 @@ impl ModelFile {
                 .collect::<Result<_>>()?,
             parameters: parameter_specs(source, parameters, observation.parameters())?,
             population: optional(population, population_spec)?.unwrap_or_default(),
-            switching: optional(dynamics, dynamics_spec)?.flatten(),
+            dynamics: optional(dynamics, dynamics_spec::read)?.flatten(),
             observation,
         })
     }
@@ -192,7 +196,7 @@ fn roles(data: Option<Node<'_>>, levels: Option<Node<'_>>) -> Result<Roles> {
     Ok(roles)
 }
 
-fn stated(node: &Node<'_>) -> Result<Stated> {
+pub fn stated(node: &Node<'_>) -> Result<Stated> {
     Ok(Stated { law: node.locate(Law::parse(node.text()?))?, place: node.place() })
 }
 
@@ -212,7 +216,7 @@ fn leaves<'a>(node: &Node<'a>) -> Result<Vec<(Setting, Node<'a>)>> {
     Ok(found)
 }
 
-fn laws(node: &Node<'_>) -> Result<Laws> {
+pub fn laws(node: &Node<'_>) -> Result<Laws> {
     if !node.is_table() {
         return Ok(Laws { all: Some(stated(node)?), named: Vec::new() });
     }
@@ -299,10 +303,7 @@ fn population_spec(node: &Node<'_>) -> Result<PopulationSpec> {
     let spec = PopulationSpec {
         pooling: optional(pooling, |node| node.choice(&choices))?,
         mean: optional(mean, stated)?,
-        covariance: optional(covariance, |node| {
-            Ok((node.locate(covariance_spec(node.text()?))?, node.place()))
-        })?,
-        sd: optional(sd, laws)?.unwrap_or_default(),
+        spread: spread_spec(covariance, sd)?,
     };
     if let Some(unused) =
         covariance.or(sd).filter(|_| spec.pooling.is_some_and(|pooling| pooling != Pooling::Partial))
@@ -311,6 +312,16 @@ fn population_spec(node: &Node<'_>) -> Result<PopulationSpec> {
             .at(unused.place())
             .help("remove it"));
     }
+    Ok(spec)
+}
+
+pub fn spread_spec(covariance: Option<Node<'_>>, sd: Option<Node<'_>>) -> Result<SpreadSpec> {
+    let spec = SpreadSpec {
+        covariance: optional(covariance, |node| {
+            Ok((node.locate(covariance_spec(node.text()?))?, node.place()))
+        })?,
+        sd: optional(sd, laws)?.unwrap_or_default(),
+    };
     if let (Some(sd), Some((CovarianceSpec::InverseWishart { .. } | CovarianceSpec::HuangWand { .. }, _))) =
         (sd, &spec.covariance)
     {
@@ -354,34 +365,4 @@ fn covariance_spec(text: &str) -> Result<CovarianceSpec> {
                 .suggest(name, ["huang_wand", "inverse_wishart", "lkj", "diagonal"]));
         }
     })
-}
-
-fn dynamics_spec(node: &Node<'_>) -> Result<Option<SwitchingSpec>> {
-    let mut spec = None;
-    for item in node.items() {
-        let kind = item.entries()?.into_iter().find(|entry| entry.key == "kind");
-        optional(kind, |kind| kind.choice(&[("switching", ())]))?;
-        let [kind, states, parameters, stay, order_by] =
-            item.fields(["kind", "states", "parameters", "stay", "order_by"])?;
-        kind.ok_or_else(|| {
-            error!("[[dynamics]] needs a `kind`").at(item.place()).help("add `kind = \"switching\"`")
-        })?;
-        let names = |node: &Node<'_>| match node.items().as_slice() {
-            [] => Err(node.must_be("a list of at least one name")),
-            items => items.iter().map(Node::setting).collect(),
-        };
-        let stay = optional(stay, |node| node.locate(stated(node)?.law.truncated(Interval::UNIT)))?;
-        let switching = SwitchingSpec {
-            states: optional(states, |node| node.whole(2..=MOST_STATES))?.unwrap_or(2),
-            parameters: optional(parameters, names)?.unwrap_or_default(),
-            stay: stay.map_or_else(|| Law::parse("beta(4, 1)"), Ok)?,
-            order_by: optional(order_by, Node::setting)?,
-        };
-        if spec.replace(switching).is_some() {
-            return Err(error!("a model has one hidden chain")
-                .at(item.place())
-                .help("list all that switches under one [[dynamics]]"));
-        }
-    }
-    Ok(spec)
 }

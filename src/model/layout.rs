@@ -1,23 +1,24 @@
 //! Where each number stands in a subject's vector.
 //!
-//! The coefficients that switch come first, state by state, then those that do not, and last the
-//! parameters of the hidden chain.
+//! The coefficients that change come first, state by state or block by block. Then come the lasting ones,
+//! and last the parameters of a hidden chain.
 
 use itertools::Itertools;
 
 use crate::dynamics::switching;
 
-/// One coefficient in one state, or in all.
+/// One coefficient in one state or block, or throughout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Slot {
     pub coefficient: usize,
     pub state: Option<usize>,
+    pub block: Option<usize>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub slots: Vec<Slot>,
-    /// For each state, the coordinate of each coefficient.
+    /// For each state or block, the coordinate of each coefficient.
     pub maps: Vec<Vec<usize>>,
     /// The coordinate of each state's value of the coefficient that names the states.
     pub naming: Vec<usize>,
@@ -25,20 +26,20 @@ pub struct Layout {
 
 impl Layout {
     pub fn fixed(coefficients: usize) -> Self {
-        let slots = (0..coefficients).map(|coefficient| Slot { coefficient, state: None }).collect();
+        let slots =
+            (0..coefficients).map(|coefficient| Slot { coefficient, state: None, block: None }).collect();
         Self { slots, maps: vec![(0..coefficients).collect()], naming: Vec::new() }
     }
 
     pub fn switching(states: usize, switches: &[bool], naming: usize) -> Self {
         let each = (0..states).cartesian_product(switches.iter().positions(|&switches| switches));
         let slots: Vec<Slot> = each
-            .map(|(state, coefficient)| Slot { coefficient, state: Some(state) })
-            .chain(
-                switches
-                    .iter()
-                    .positions(|&switches| !switches)
-                    .map(|coefficient| Slot { coefficient, state: None }),
-            )
+            .map(|(state, coefficient)| Slot { coefficient, state: Some(state), block: None })
+            .chain(switches.iter().positions(|&switches| !switches).map(|coefficient| Slot {
+                coefficient,
+                state: None,
+                block: None,
+            }))
             .collect();
         let mut maps = vec![vec![0; switches.len()]; states];
         for ((place, slot), state) in slots.iter().enumerate().cartesian_product(0..states) {
@@ -49,8 +50,36 @@ impl Layout {
         Self { naming: maps.iter().map(|map| map[naming]).collect(), slots, maps }
     }
 
+    /// With `subject_means`, a coefficient that moves has a lasting value too.
+    pub fn blocks(blocks: usize, moves: &[bool], subject_means: bool) -> Self {
+        let each = (0..blocks).cartesian_product(moves.iter().positions(|&moves| moves));
+        let lasting =
+            moves.iter().positions(|&moves| subject_means || !moves).map(|coefficient| (None, coefficient));
+        let slots = each
+            .map(|(block, coefficient)| (Some(block), coefficient))
+            .chain(lasting)
+            .map(|(block, coefficient)| Slot { coefficient, state: None, block })
+            .collect_vec();
+        let mut maps = vec![vec![0; moves.len()]; blocks];
+        for (place, slot) in slots.iter().enumerate() {
+            match slot.block {
+                Some(block) => maps[block][slot.coefficient] = place,
+                None => maps
+                    .iter_mut()
+                    .filter(|_| !moves[slot.coefficient])
+                    .for_each(|map| map[slot.coefficient] = place),
+            }
+        }
+        Self { slots, maps, naming: Vec::new() }
+    }
+
+    /// The likelihood is a sum of parts, one for each block. These are the coordinates that each depends on.
+    pub fn parts(&self) -> Vec<Vec<usize>> {
+        if self.switches() { vec![(0..self.size()).collect()] } else { self.maps.clone() }
+    }
+
     pub fn states(&self) -> usize {
-        self.maps.len()
+        self.naming.len().max(1)
     }
 
     pub fn switches(&self) -> bool {

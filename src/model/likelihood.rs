@@ -23,11 +23,11 @@ pub enum Detail {
 
 #[derive(Default)]
 struct Scratch {
-    values: Vec<f64>,
+    values: Aligned,
     cells: Vec<Cell>,
-    densities: Vec<f64>,
-    derivatives: Vec<f64>,
-    probabilities: Vec<f64>,
+    densities: Aligned,
+    derivatives: Aligned,
+    probabilities: Aligned,
     forward: Vec<f64>,
 }
 
@@ -49,28 +49,28 @@ fn relative<S: Simd>(log_ratio: Lanes<S>) -> Lanes<S> {
 }
 
 impl Model {
-    pub(super) fn inputs<'a>(&'a self, point: &'a [f64], state: usize) -> Inputs<'a> {
-        Inputs { regressions: &self.regressions, point, map: &self.layout.maps[state] }
+    pub(super) fn inputs<'a>(&'a self, point: &'a [f64], series: &Series, state: usize) -> Inputs<'a> {
+        Inputs { regressions: &self.regressions, point, map: &self.layout.maps[series.block + state] }
     }
 
-    /// The log likelihood of a unit's vector. Its gradient is added to `gradient`.
-    pub(crate) fn unit_log_likelihood(
+    /// The log likelihood of a unit's vector on some of its series. Its gradient is added to `gradient`.
+    pub(crate) fn log_likelihood(
         &self,
-        unit: &Unit,
+        series: &[Series],
         detail: Detail,
         point: &[f64],
         mut gradient: Option<&mut [f64]>,
     ) -> f64 {
         let total = with_scratch(|scratch| {
             let mut total = 0.0;
-            for series in &unit.series {
+            for series in series {
                 let gradient = gradient.as_deref_mut();
                 let sheets =
                     series.coarse.as_ref().filter(|_| detail == Detail::Coarse).unwrap_or(&series.sheets);
                 total += dispatch!(level(), simd => if self.layout.switches() {
                     self.switching(simd, series, point, scratch, gradient)
                 } else {
-                    self.unchanging(simd, sheets, self.inputs(point, 0), scratch, gradient)
+                    self.unchanging(simd, sheets, self.inputs(point, series, 0), scratch, gradient)
                 });
             }
             total
@@ -90,8 +90,8 @@ impl Model {
         let mut total = 0.0;
         for sheet in sheets {
             let cells = grown(&mut scratch.cells, sheet.cell_count());
-            let log_density = grown(&mut scratch.densities, sheet.lanes());
-            let derivatives = grown(&mut scratch.derivatives, sheet.gradient_size() + WIDTH);
+            let log_density = scratch.densities.grown(sheet.lanes());
+            let derivatives = scratch.derivatives.grown(sheet.gradient_size() + WIDTH);
             let columns = sheet.columns(simd, inputs, cells, &mut scratch.values);
             sheet.evaluate(
                 &*self.file.observation,
@@ -123,12 +123,13 @@ impl Model {
         let states = self.layout.states();
         let room = |size: fn(&Sheet) -> usize| states * series.sheets.iter().map(size).sum::<usize>();
         let mut cells = grown(&mut scratch.cells, room(Sheet::cell_count));
-        let mut derivatives = grown(&mut scratch.derivatives, room(Sheet::gradient_size) + WIDTH);
+        let mut derivatives = scratch.derivatives.grown(room(Sheet::gradient_size) + WIDTH);
         for (state, mut log_density) in
-            grown(&mut scratch.densities, states * series.stride()).chunks_mut(series.stride()).enumerate()
+            scratch.densities.grown(states * series.stride()).chunks_mut(series.stride()).enumerate()
         {
             for sheet in &series.sheets {
-                let columns = sheet.columns(simd, self.inputs(point, state), cells, &mut scratch.values);
+                let columns =
+                    sheet.columns(simd, self.inputs(point, series, state), cells, &mut scratch.values);
                 let output = Output { log_density, gradient: with_gradient.then_some(&mut *derivatives) };
                 sheet.evaluate(&*self.file.observation, columns, cells, output);
                 cells = &mut cells[sheet.cell_count()..];
@@ -143,8 +144,8 @@ impl Model {
     /// Turns log densities into densities relative to each trial's best state, and returns the log of what was taken out.
     #[inline(always)]
     fn relative_densities<S: Simd>(&self, simd: S, series: &Series, scratch: &mut Scratch) -> f64 {
-        let densities = &mut scratch.densities[..self.layout.states() * series.stride()];
-        let best = grown(&mut scratch.values, series.stride());
+        let densities = scratch.densities.grown(self.layout.states() * series.stride());
+        let best = scratch.values.grown(series.stride());
         best.copy_from_slice(&densities[..series.stride()]);
         for state in densities.chunks(series.stride()).skip(1) {
             for (best, own) in best.as_chunks_mut().0.iter_mut().zip(state.as_chunks().0) {
@@ -190,7 +191,7 @@ impl Model {
     ) -> f64 {
         self.log_densities(simd, series, point, scratch, gradient.is_some());
         let (scale, mut chain) = (self.relative_densities(simd, series, scratch), self.transitions(point));
-        let probabilities = grown(&mut scratch.probabilities, self.layout.states() * series.stride());
+        let probabilities = scratch.probabilities.grown(self.layout.states() * series.stride());
         let posterior =
             Posterior { conditioning: Conditioning::Smoothing, probabilities, scratch: &mut scratch.forward };
         let trials = switching::Series {
@@ -206,7 +207,14 @@ impl Model {
         for state in 0..self.layout.states() {
             let mut weights = &scratch.probabilities[state * series.stride()..];
             for sheet in &series.sheets {
-                sheet.pull_back(simd, self.inputs(point, state), cells, derivatives, weights, gradient);
+                sheet.pull_back(
+                    simd,
+                    self.inputs(point, series, state),
+                    cells,
+                    derivatives,
+                    weights,
+                    gradient,
+                );
                 (cells, derivatives, weights) = (
                     &cells[sheet.cell_count()..],
                     &derivatives[sheet.gradient_size()..],
@@ -235,7 +243,7 @@ impl Model {
             let densities: Vec<f64> =
                 lanes.flat_map(|state| series.places.iter().map(|&place| state[place as usize])).collect();
             let (places, probabilities): (Vec<u32>, _) =
-                ((0..trials as u32).collect(), grown(&mut scratch.probabilities, states * trials));
+                ((0..trials as u32).collect(), scratch.probabilities.grown(states * trials));
             let posterior = Posterior { conditioning, probabilities, scratch: &mut scratch.forward };
             self.transitions(point).log_likelihood(
                 &switching::Series { densities: &densities, stride: trials, places: &places },
@@ -243,6 +251,34 @@ impl Model {
             );
             (0..trials * states).map(|at| probabilities[at % states * trials + at / states]).collect()
         })
+    }
+
+    /// The log density of each trial of a series, given the vector and all other trials. Missing ones get zero.
+    pub(crate) fn pointwise(&self, series: &Series, point: &[f64]) -> Vec<f64> {
+        let states = self.layout.states();
+        let odds = if states > 1 {
+            self.state_probabilities(series, point, Conditioning::LeavingOut)
+        } else {
+            vec![1.0; series.places.len()]
+        };
+        with_scratch(|scratch| {
+            dispatch!(level(), simd => self.log_densities(simd, series, point, scratch, false));
+            let trial = |(&place, odds): (&u32, &[f64])| {
+                let own = |state: usize| scratch.densities[state * series.stride() + place as usize];
+                let best = (0..states).map(own).fold(f64::MIN, f64::max);
+                if states == 1 {
+                    own(0)
+                } else {
+                    best + (0..states).map(|state| odds[state] * (own(state) - best).exp()).sum::<f64>().ln()
+                }
+            };
+            series.places.iter().zip(odds.chunks(states)).map(trial).collect()
+        })
+    }
+
+    /// The log density of the entries of a vector that have independent priors.
+    pub(crate) fn log_own_priors(&self, vector: &[f64]) -> f64 {
+        self.own_priors.iter().zip(&vector[self.pooled()..]).map(|(law, &value)| law.log_density(value)).sum()
     }
 
     /// The table row of the first trial that is impossible in every state.
@@ -257,7 +293,7 @@ impl Model {
                     .places
                     .iter()
                     .position(|&place| !(0..self.layout.states()).any(|state| in_state(place, state)))?;
-                Some(self.trials.subjects[series.subject].rows[trial])
+                Some(series.rows[trial])
             })
         };
         unit.series.iter().find_map(impossible)

@@ -6,8 +6,10 @@ mod coefficient;
 mod contrast;
 mod design;
 mod document;
+mod dynamics_spec;
 mod file;
 mod formula;
+mod hierarchy;
 mod identify;
 mod layout;
 mod likelihood;
@@ -15,15 +17,17 @@ mod predictor;
 mod record;
 mod sheet;
 mod simulate;
+mod structure;
 mod unit;
 
 pub use file::ModelFile;
 pub(crate) use file::Pooling;
+pub(crate) use hierarchy::{BlockLevel, Level};
 pub(crate) use layout::relabelled;
 pub(crate) use likelihood::Detail;
 pub(crate) use record::State;
 pub use simulate::Values;
-pub(crate) use unit::Unit;
+pub(crate) use unit::{Series, Unit};
 
 use crate::data::{Needs, Table, Trials};
 use crate::error::Result;
@@ -41,7 +45,8 @@ pub struct Model {
     pub(crate) coefficients: Vec<coefficient::Coefficient>,
     pub(crate) layout: layout::Layout,
     pub(crate) pooling: Pooling,
-    /// The law of the leading coordinates of each unit's vector, under partial pooling.
+    pub(crate) blocks: Option<hierarchy::Blocks>,
+    /// The law of each unit's lasting coefficients, under partial pooling.
     pub(crate) population: Option<Population>,
     /// The independent priors of the remaining coordinates.
     pub(crate) own_priors: Vec<Law>,
@@ -84,7 +89,7 @@ impl Model {
         if self.file.observation.structure() == Structure::Race { self.trials.responses.len() } else { 1 }
     }
 
-    /// How many leading coordinates of a unit's vector the population governs.
+    /// How many leading coordinates of a unit's vector are normal given what subjects share.
     pub(crate) fn pooled(&self) -> usize {
         self.layout.size() - self.own_priors.len()
     }

@@ -1,23 +1,24 @@
 //! The reported form of one value of all parameters: named arrays, on the scales that people read.
 //!
-//! The group level is on the link scale: `mu`, `sigma` and `correlation`. A subject's intercepts and cell
-//! means are on the natural scale, and its effects on the link scale.
+//! What subjects share is on the link scale. A subject's intercepts and cell means are on the natural scale,
+//! and its effects on the link scale.
 
 use itertools::Itertools;
 use nalgebra::DMatrix;
 
+use super::hierarchy::{BlockLevel, Level};
 use super::layout::relabelled;
 use super::{Detail, Model};
 use crate::draws::{Axis, Variable};
 use crate::dynamics::switching::weight_index;
 use crate::error::{Result, error};
-use crate::population::{Covariance, Group};
+use crate::population::{Covariance, CovariancePrior, Group};
 use crate::prior::Link;
 
 /// One value of all parameters.
 #[derive(Debug, Clone)]
 pub struct State {
-    pub group: Option<Group>,
+    pub level: Level,
     pub units: Vec<Vec<f64>>,
 }
 
@@ -25,7 +26,7 @@ impl State {
     /// Renames the states in the group and in every unit.
     pub fn relabel(&mut self, from: &[usize]) {
         self.units.iter_mut().for_each(|unit| *unit = relabelled(unit, from));
-        if let Some(group) = &mut self.group {
+        if let Some(group) = &mut self.level.group {
             let order = &from[..group.mean.len()];
             let matrix = group.covariance.matrix().select_rows(order).select_columns(order);
             group.covariance = Covariance::from_matrix(matrix)
@@ -44,6 +45,34 @@ struct Own {
 
 fn axis(name: &str, labels: impl IntoIterator<Item = impl ToString>) -> Axis {
     Axis { name: name.into(), labels: labels.into_iter().map(|label| label.to_string()).collect() }
+}
+
+fn covariance_variables(prefix: &str, prior: &CovariancePrior, entries: Axis) -> [Variable; 2] {
+    let pairs =
+        prior.pairs().into_iter().map(|(a, b)| format!("{},{}", entries.labels[a], entries.labels[b]));
+    let correlation =
+        Variable::new(&format!("{prefix}correlation"), vec![axis(&format!("{prefix}pair"), pairs)]);
+    [Variable::new(&format!("{prefix}sigma"), vec![entries]), correlation]
+}
+
+fn record_covariance(prior: &CovariancePrior, covariance: &Covariance, row: &mut Vec<f64>) {
+    let (sds, matrix) = (covariance.sds(), covariance.matrix());
+    row.extend(&sds);
+    row.extend(prior.pairs().into_iter().map(|(a, b)| matrix[(a, b)] / (sds[a] * sds[b])));
+}
+
+fn read_covariance(prior: &CovariancePrior, row: &mut impl Iterator<Item = f64>) -> Result<Covariance> {
+    let sds = row.take(prior.size()).collect_vec();
+    let mut matrix =
+        DMatrix::from_fn(sds.len(), sds.len(), |a, b| if a == b { sds[a] * sds[a] } else { 0.0 });
+    for ((a, b), correlation) in prior.pairs().into_iter().zip(row) {
+        matrix[(a, b)] = correlation * sds[a] * sds[b];
+        matrix[(b, a)] = matrix[(a, b)];
+    }
+    Covariance::from_matrix(matrix).filter(|_| sds.iter().all(|&sd| sd > 0.0)).ok_or_else(|| {
+        error!("these SDs and correlations do not make a covariance matrix")
+            .help("each SD must be above zero, and the correlations consistent")
+    })
 }
 
 impl Model {
@@ -69,63 +98,111 @@ impl Model {
             .map_or(Link::Identity, |slot| self.coefficients[slot.coefficient].link)
     }
 
-    pub(crate) fn has_subject_axis(&self) -> bool {
-        self.population.is_some() || self.units.len() > 1
+    /// How many coefficients have the trend's intercept as their group mean.
+    fn intercepts(&self) -> usize {
+        self.blocks
+            .as_ref()
+            .filter(|blocks| blocks.lasting.is_empty())
+            .map_or(0, |blocks| blocks.course.width)
+    }
+
+    /// For each element of `mu`, which are the first columns, a coordinate that it is the mean of.
+    pub(crate) fn mean_coordinates(&self) -> Vec<usize> {
+        (self.lasting_start()..self.pooled()).chain(0..self.intercepts()).collect()
     }
 
     fn own_variables(&self) -> Vec<Own> {
-        let (states, first) = (self.layout.states(), self.layout.slots.len());
+        let (states, slots) = (self.layout.states(), &self.layout.slots);
         let mut own = Vec::new();
         for (index, coefficient) in self.coefficients.iter().enumerate() {
-            let coordinates = self.layout.maps.iter().map(|map| map[index]).dedup().collect_vec();
-            own.push(Own {
-                name: coefficient.name.clone(),
-                axis: (coordinates.len() > 1).then(|| axis("state", 1..=states)),
-                coordinates,
-            });
+            let (lasting, moving): (Vec<_>, Vec<_>) = slots
+                .iter()
+                .positions(|slot| slot.coefficient == index)
+                .partition(|&at| slots[at].block.is_none());
+            if !lasting.is_empty() {
+                own.push(Own {
+                    name: coefficient.name.clone(),
+                    axis: (lasting.len() > 1).then(|| axis("state", 1..=states)),
+                    coordinates: lasting,
+                });
+            }
+            if let Some(blocks) = self.blocks.as_ref().filter(|_| !moving.is_empty()) {
+                own.push(Own {
+                    name: format!("block.{}", coefficient.name),
+                    axis: Some(axis("block", &blocks.labels)),
+                    coordinates: moving,
+                });
+            }
         }
         if states > 1 {
             own.push(Own {
                 name: "stay".into(),
                 axis: Some(axis("state", 1..=states)),
-                coordinates: (first..first + states).collect(),
+                coordinates: (slots.len()..slots.len() + states).collect(),
             });
         }
         if states > 2 {
             let moves = || (0..states).cartesian_product(0..states).filter(|(from, to)| from != to);
             let labels = moves().map(|(from, to)| format!("{},{}", from + 1, to + 1));
-            let coordinates = moves().map(|(from, to)| first + weight_index(states, from, to)).collect();
+            let coordinates =
+                moves().map(|(from, to)| slots.len() + weight_index(states, from, to)).collect();
             own.push(Own { name: "leave".into(), axis: Some(axis("move", labels)), coordinates });
         }
         own
     }
 
-    /// The reported arrays.
-    pub fn variables(&self) -> Vec<Variable> {
-        let mut variables = Vec::new();
+    fn shared_variables(&self) -> Vec<Variable> {
+        let labelled = |name, coordinates: Vec<usize>| {
+            axis(name, coordinates.into_iter().map(|coordinate| self.slot_label(coordinate)))
+        };
+        let mut variables = vec![Variable::new("mu", vec![labelled("coefficient", self.mean_coordinates())])];
         if let Some(population) = &self.population {
-            let coefficients =
-                axis("coefficient", (0..population.size()).map(|coordinate| self.slot_label(coordinate)));
-            let pairs = population
-                .covariance
-                .pairs()
-                .into_iter()
-                .map(|(a, b)| format!("{},{}", coefficients.labels[a], coefficients.labels[b]));
-            let correlation = Variable::new("correlation", vec![axis("pair", pairs)]);
-            variables.extend(["mu", "sigma"].map(|name| Variable::new(name, vec![coefficients.clone()])));
-            variables.extend(Some(correlation).filter(|variable| variable.size() > 0));
+            let name = if self.intercepts() == 0 { "coefficient" } else { "lasting" };
+            variables.extend(covariance_variables(
+                "",
+                &population.covariance,
+                labelled(name, (self.lasting_start()..self.pooled()).collect()),
+            ));
         }
-        let subjects =
-            self.has_subject_axis().then(|| axis("subject", self.units.iter().map(|unit| &unit.label)));
-        let own = |own: Own| Variable::new(&own.name, subjects.iter().cloned().chain(own.axis).collect());
-        variables.into_iter().chain(self.own_variables().into_iter().map(own)).collect()
+        if let Some(blocks) = &self.blocks {
+            let moving = labelled("moving", (0..blocks.course.width).collect());
+            variables.push(Variable::new(
+                "trend",
+                vec![axis("power", blocks.course.powers.iter().filter(|&&power| power > 0)), moving.clone()],
+            ));
+            variables.extend(
+                (!blocks.persistence.0.is_empty())
+                    .then(|| Variable::new("persistence", vec![moving.clone()])),
+            );
+            variables.extend(covariance_variables("block_", &blocks.covariance, moving));
+        }
+        variables.retain(|variable| variable.size() > 0);
+        variables
     }
 
-    /// The number of columns that describe the group level. They come first.
-    pub(crate) fn group_columns(&self) -> usize {
-        self.population
-            .as_ref()
-            .map_or(0, |population| 2 * population.size() + population.covariance.pairs().len())
+    /// The reported arrays.
+    pub fn variables(&self) -> Vec<Variable> {
+        let subjects = (self.has_level() || self.units.len() > 1)
+            .then(|| axis("subject", self.units.iter().map(|unit| &unit.label)));
+        let own = |own: Own| Variable::new(&own.name, subjects.iter().cloned().chain(own.axis).collect());
+        self.shared_variables().into_iter().chain(self.own_variables().into_iter().map(own)).collect()
+    }
+
+    /// The number of columns that describe what subjects share. They come first.
+    pub(crate) fn shared_columns(&self) -> usize {
+        let count = |prior: &CovariancePrior| prior.size() + prior.pairs().len();
+        let of_blocks = self.blocks.as_ref().map_or(0, |blocks| {
+            blocks.trend.0.len() + blocks.persistence.0.len() + count(&blocks.covariance)
+        });
+        of_blocks
+            + self
+                .population
+                .as_ref()
+                .map_or(0, |population| population.size() + count(&population.covariance))
+    }
+
+    pub(crate) fn columns(&self) -> usize {
+        self.shared_columns() + self.units.len() * self.layout.size()
     }
 
     /// The unit and the coordinate of each of the other columns.
@@ -136,16 +213,23 @@ impl Model {
             .collect()
     }
 
+    pub(super) fn record_level(&self, level: &Level) -> Vec<f64> {
+        let (intercepts, slopes) =
+            level.blocks.as_ref().map(|blocks| blocks.trend.split_at(self.intercepts())).unwrap_or_default();
+        let mut row =
+            level.group.iter().flat_map(|group| &group.mean).chain(intercepts).copied().collect_vec();
+        if let Some((population, group)) = self.population.as_ref().zip(level.group.as_ref()) {
+            record_covariance(&population.covariance, &group.covariance, &mut row);
+        }
+        if let Some((blocks, level)) = self.blocks.as_ref().zip(level.blocks.as_ref()) {
+            row.extend(slopes.iter().chain(&level.persistence));
+            record_covariance(&blocks.covariance, &level.covariance, &mut row);
+        }
+        row
+    }
+
     /// A state as one row of draws.
     pub(crate) fn record(&self, state: &State) -> Vec<f64> {
-        let mut row = Vec::new();
-        if let Some((population, group)) = self.population.as_ref().zip(state.group.as_ref()) {
-            let (sds, matrix) = (group.covariance.sds(), group.covariance.matrix());
-            row.extend(group.mean.iter().chain(&sds));
-            row.extend(
-                population.covariance.pairs().into_iter().map(|(a, b)| matrix[(a, b)] / (sds[a] * sds[b])),
-            );
-        }
         let (others, weights) = (self.layout.states() - 1, self.layout.slots.len() + self.layout.states());
         let value = |(unit, coordinate): (usize, usize)| {
             let point = &state.units[unit];
@@ -156,32 +240,37 @@ impl Model {
                 None => self.link_of(coordinate).natural(point[coordinate]),
             }
         };
-        row.extend(self.unit_columns().into_iter().map(value));
-        row
+        self.record_level(&state.level)
+            .into_iter()
+            .chain(self.unit_columns().into_iter().map(value))
+            .collect()
     }
 
-    /// The group level of a row of draws.
-    pub(crate) fn group_of(&self, row: &[f64]) -> Result<Option<Group>> {
-        let Some(population) = &self.population else { return Ok(None) };
-        let (size, sds) = (population.size(), &row[population.size()..2 * population.size()]);
-        let mut matrix = DMatrix::from_fn(size, size, |a, b| if a == b { sds[a] * sds[a] } else { 0.0 });
-        for ((a, b), correlation) in population.covariance.pairs().into_iter().zip(&row[2 * size..]) {
-            matrix[(a, b)] = correlation * sds[a] * sds[b];
-            matrix[(b, a)] = matrix[(a, b)];
+    /// What the subjects share in a row of draws.
+    pub(crate) fn level_of(&self, row: &[f64]) -> Result<Level> {
+        let (mut row, mut level) = (row.iter().copied(), Level::default());
+        let mean = row.by_ref().take(self.pooled() - self.lasting_start()).collect();
+        let mut trend = row.by_ref().take(self.intercepts()).collect_vec();
+        if let Some(population) = &self.population {
+            level.group =
+                Some(Group { mean, covariance: read_covariance(&population.covariance, &mut row)? });
         }
-        let invalid = || {
-            error!("these SDs and correlations do not make a covariance matrix")
-                .help("each `sigma` must be above zero, and the correlations consistent")
-        };
-        let covariance =
-            Covariance::from_matrix(matrix).filter(|_| sds.iter().all(|&sd| sd > 0.0)).ok_or_else(invalid)?;
-        Ok(Some(Group { mean: row[..size].to_vec(), covariance }))
+        if let Some(blocks) = &self.blocks {
+            trend.extend(row.by_ref().take(blocks.trend.0.len() - trend.len()));
+            let persistence = row.by_ref().take(blocks.persistence.0.len()).collect();
+            level.blocks = Some(BlockLevel {
+                trend,
+                persistence,
+                covariance: read_covariance(&blocks.covariance, &mut row)?,
+            });
+        }
+        Ok(level)
     }
 
     /// The units' vectors in a row of draws. Weights of leaving come back scaled, which changes no likelihood.
     pub(crate) fn units_of(&self, row: &[f64]) -> Vec<Vec<f64>> {
         let mut units = vec![vec![0.0; self.layout.size()]; self.units.len()];
-        for ((unit, coordinate), &value) in self.unit_columns().into_iter().zip(&row[self.group_columns()..])
+        for ((unit, coordinate), &value) in self.unit_columns().into_iter().zip(&row[self.shared_columns()..])
         {
             units[unit][coordinate] = self.link_of(coordinate).apply(value);
         }
@@ -190,11 +279,10 @@ impl Model {
 
     /// Each subject's parameters on their link scales, from a draw with the columns of [`Model::variables`].
     pub fn subject_vectors(&self, draw: &[f64]) -> Result<Vec<Vec<f64>>> {
-        let columns = self.group_columns() + self.units.len() * self.layout.size();
-        if draw.len() == columns {
+        if draw.len() == self.columns() {
             Ok(self.units_of(draw))
         } else {
-            Err(error!("a draw has {columns} columns, not {}", draw.len()))
+            Err(error!("a draw has {} columns, not {}", self.columns(), draw.len()))
         }
     }
 
@@ -211,14 +299,14 @@ impl Model {
         if !(fits(vectors) && gradients.as_deref().is_none_or(fits)) {
             return Err(error!("expected {} vectors of {} numbers", self.units.len(), self.layout.size()));
         }
-        let unit = |(index, unit): (usize, _)| {
-            self.unit_log_likelihood(
-                unit,
+        let unit = |index: usize| {
+            self.log_likelihood(
+                &self.units[index].series,
                 Detail::Exact,
                 &vectors[index],
                 gradients.as_mut().map(|all| &mut all[index][..]),
             )
         };
-        Ok(self.units.iter().enumerate().map(unit).sum())
+        Ok((0..vectors.len()).map(unit).sum())
     }
 }

@@ -172,7 +172,7 @@ impl Sheet {
         simd: S,
         inputs: Inputs<'_>,
         cells: &mut [Cell],
-        values: &'a mut Vec<f64>,
+        values: &'a mut Aligned,
     ) -> Columns<'a> {
         for (cell, &(parameter, pattern)) in cells.iter_mut().zip(&self.cells) {
             let regression = &inputs.regressions[parameter as usize];
@@ -186,7 +186,7 @@ impl Sheet {
                 *cell = (regression.parameter.typical.at(0.5), f64::NAN);
             }
         }
-        let values = grown(values, self.runs.len() * self.lanes() + WIDTH);
+        let values = values.grown(self.runs.len() * self.lanes() + WIDTH);
         for (source, runs) in self.runs.iter().enumerate() {
             // Each run may write past its end; the next one, or the next column, overwrites that.
             let (column, mut start) = (&mut values[source * self.lanes()..], 0);

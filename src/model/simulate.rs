@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::predictor::Scope;
 use super::record::State;
 use super::sheet::{Rows, Sheet, grown};
-use super::{Model, ModelFile};
+use super::{Model, ModelFile, Series};
 use crate::data::{Outcome, Table};
 use crate::draws::Variable;
 
@@ -61,6 +61,13 @@ impl ModelFile {
             self.roles.stated("time").map_or("trial", |time| &time.text),
             rows().map(|(_, trial)| trial),
         )?;
+        if let Some(spec) =
+            self.dynamics.as_ref().filter(|spec| matches!(spec.kind, super::dynamics_spec::Kind::Blocks(_)))
+        {
+            return Err(error!("these dynamics need a design with blocks")
+                .at(&spec.place)
+                .help("give one with `--like FILE`"));
+        }
         if self.roles.stated("block").is_some() {
             table.set(self.roles.name("block"), rows().map(|_| 1))?;
         }
@@ -125,10 +132,21 @@ impl Model {
             .iter()
             .map(|names| names.iter().find_map(|name| values.0.get(name).copied()))
             .collect_vec();
-        let (size, group_columns) = (self.pooled(), self.group_columns());
-        // Stated SDs come with no correlation but what is stated too.
-        if given[size..group_columns].iter().any(Option::is_some) {
-            given[2 * size..group_columns].iter_mut().for_each(|value| *value = value.or(Some(0.0)));
+        let shared_columns = self.shared_columns();
+        // Stated SDs or correlations come with no other correlation.
+        for prefix in ["", "block_"] {
+            let is = |names: &[String], name: &str| names[2].strip_prefix(prefix) == Some(name);
+            if aliases
+                .iter()
+                .zip(&given)
+                .any(|(names, given)| given.is_some() && (is(names, "sigma") || is(names, "correlation")))
+            {
+                given
+                    .iter_mut()
+                    .zip(&aliases)
+                    .filter(|(_, names)| is(names, "correlation"))
+                    .for_each(|(value, _)| *value = value.or(Some(0.0)));
+            }
         }
         let drawn = aliases
             .iter()
@@ -138,16 +156,11 @@ impl Model {
             .dedup()
             .collect();
 
-        let mut stream = key.named("group").stream();
-        let mut state = State {
-            group: self.population.as_ref().map(|population| population.draw_group(&mut stream)),
-            units: Vec::new(),
-        };
-        if given[..group_columns].iter().any(Option::is_some) {
-            state.units = vec![vec![1.0; self.layout.size()]; self.units.len()];
-            state.group = self.group_of(
+        let mut state = State { level: self.draw_level(&mut key.named("group").stream()), units: Vec::new() };
+        if given[..shared_columns].iter().any(Option::is_some) {
+            state.level = self.level_of(
                 &self
-                    .record(&state)
+                    .record_level(&state.level)
                     .iter()
                     .zip(&given)
                     .map(|(&drawn, given)| given.unwrap_or(drawn))
@@ -157,7 +170,8 @@ impl Model {
         state.units = (0..self.units.len())
             .map(|unit| self.draw_unit(&state, &mut key.named("unit").branch(unit).stream()))
             .collect::<Result<_>>()?;
-        for ((unit, coordinate), column) in self.unit_columns().into_iter().zip(group_columns..) {
+        let undisturbed = state.units.clone();
+        for ((unit, coordinate), column) in self.unit_columns().into_iter().zip(shared_columns..) {
             let Some(value) = given[column] else { continue };
             let bounds = self
                 .layout
@@ -170,15 +184,31 @@ impl Model {
                     .help("a subject's values are on the natural scale, and must be within their bounds"));
             }
         }
+        // Blocks that were not given follow the lasting values that were.
+        for ((unit, coordinate), column) in self.unit_columns().into_iter().zip(shared_columns..) {
+            let Some(blocks) =
+                self.blocks.as_ref().filter(|_| coordinate < self.lasting_start() && given[column].is_none())
+            else {
+                continue;
+            };
+            if let Some(place) =
+                blocks.lasting.get(coordinate % blocks.course.width).map(|place| self.lasting_start() + place)
+            {
+                state.units[unit][coordinate] += state.units[unit][place] - undisturbed[unit][place];
+            }
+        }
         Ok((state, drawn))
     }
 
     fn draw_unit(&self, state: &State, stream: &mut Stream) -> Result<Vec<f64>> {
-        let pooled = self.population.as_ref().zip(state.group.as_ref());
+        let pooled = self.population.as_ref().zip(state.level.group.as_ref());
         let mut point = pooled
             .map(|(population, group)| population.draw_subject(group, stream, |_| ()))
             .transpose()?
             .unwrap_or_default();
+        if let Some((blocks, level)) = self.blocks.as_ref().zip(state.level.blocks.as_ref()) {
+            point = [blocks.draw_path(level, &point, stream), point].concat();
+        }
         point.extend(self.own_priors.iter().map(|law| law.draw(stream)));
         Ok(point)
     }
@@ -189,9 +219,11 @@ impl Model {
             .units
             .iter()
             .zip(&state.units)
-            .flat_map(|(unit, point)| unit.series.iter().map(move |series| (series.subject, point)));
-        let simulate = |&(subject, point): &(usize, &Vec<f64>)| {
-            self.simulate_subject(subject, point, &mut key.named("trials").branch(subject).stream())
+            .flat_map(|(unit, point)| unit.series.iter().map(move |series| (series, point)));
+        let simulate = |&(series, point): &(&Series, &Vec<f64>)| {
+            let mut stream = key.named("trials").branch(series.subject).stream();
+            stream.set_stream(series.block as u64);
+            self.simulate_series(series, point, &mut stream)
         };
         let results: Vec<_> = series.collect_vec().par_iter().map(simulate).collect();
         let rows = self.trials.table.len();
@@ -204,19 +236,20 @@ impl Model {
         Ok(trajectory)
     }
 
-    /// The row, state and outcome of each of a subject's trials.
-    fn simulate_subject(
+    /// The row, state and outcome of each trial of a series.
+    fn simulate_series(
         &self,
-        subject: usize,
+        series: &Series,
         point: &[f64],
         stream: &mut Stream,
     ) -> Result<Vec<(usize, usize, Outcome)>> {
-        let rows = &self.trials.subjects[subject].rows;
+        let rows = &series.rows;
         let states = match self.layout.states() {
             1 => vec![0; rows.len()],
             _ => self.transitions(point).simulate(rows.len(), stream),
         };
-        let (mut results, mut cells, mut values) = (Vec::with_capacity(rows.len()), Vec::new(), Vec::new());
+        let (mut results, mut cells, mut values) =
+            (Vec::with_capacity(rows.len()), Vec::new(), Aligned::default());
         for state in 0..self.layout.states() {
             let own =
                 rows.iter().zip(&states).filter(|(_, own)| **own == state).map(|(&row, _)| row).collect_vec();
@@ -231,7 +264,7 @@ impl Model {
             let mut rows = &in_lane[..];
             for sheet in Sheet::split(self.regressions.len(), &trials) {
                 let cells = grown(&mut cells, sheet.cell_count());
-                let columns = dispatch!(level(), simd => sheet.columns(simd, self.inputs(point, state), cells, &mut values));
+                let columns = dispatch!(level(), simd => sheet.columns(simd, self.inputs(point, series, state), cells, &mut values));
                 let mut outcomes = vec![Outcome::Missing; sheet.count];
                 self.file.observation.simulate(&columns, stream, &mut outcomes);
                 let failed = |outcome: &Outcome| match outcome {

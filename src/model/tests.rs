@@ -61,17 +61,17 @@ fn gradients_match_finite_differences() {
         }
         for detail in [Detail::Exact, Detail::Coarse] {
             let mut gradient = vec![0.0; point.len()];
-            let value = model.unit_log_likelihood(unit, detail, &point, Some(&mut gradient));
+            let value = model.log_likelihood(&unit.series, detail, &point, Some(&mut gradient));
             assert_relative_eq!(
                 value,
-                model.unit_log_likelihood(unit, detail, &point, None),
+                model.log_likelihood(&unit.series, detail, &point, None),
                 max_relative = 1e-13
             );
             for (index, slope) in gradient.into_iter().enumerate() {
                 let [down, up] = [-1e-6, 1e-6].map(|step| {
                     let mut moved = point.clone();
                     moved[index] += step;
-                    model.unit_log_likelihood(unit, detail, &moved, None)
+                    model.log_likelihood(&unit.series, detail, &moved, None)
                 });
                 assert_relative_eq!(slope, (up - down) / 2e-6, epsilon = 1e-4, max_relative = 1e-5);
             }
@@ -100,13 +100,13 @@ fn the_likelihood_is_the_sum_of_the_trials_densities() {
         crate::densities("ddm", &table, false, &crate::Families::default()).unwrap().0[0].1.iter().sum();
     let point = [0.0, 2f64.ln(), 1.0, 0.3f64.ln()];
     assert_relative_eq!(
-        model.unit_log_likelihood(&model.units[0], Detail::Exact, &point, None),
+        model.log_likelihood(&model.units[0].series, Detail::Exact, &point, None),
         expected,
         max_relative = 1e-12
     );
     assert!(model.units[0].has_coarse());
     assert_relative_eq!(
-        model.unit_log_likelihood(&model.units[0], Detail::Coarse, &point, None),
+        model.log_likelihood(&model.units[0].series, Detail::Coarse, &point, None),
         expected,
         epsilon = 0.5
     );
@@ -119,7 +119,7 @@ fn a_missing_trial_keeps_its_place_in_time() {
         let table = Table::parse("data", &format!("subject,response,rt\n{rows}"), &["rt"]).unwrap();
         let model =
             Model::new(ModelFile::parse("model", text, &crate::Families::default()).unwrap(), table).unwrap();
-        model.unit_log_likelihood(&model.units[0], Detail::Exact, &[-2.0, 2.0, 0.0, -2.0, stay, stay], None)
+        model.log_likelihood(&model.units[0].series, Detail::Exact, &[-2.0, 2.0, 0.0, -2.0, stay, stay], None)
     };
     // Two steps that stay with probability 0.9 are one that stays with 0.82.
     assert_relative_eq!(
@@ -141,7 +141,7 @@ fn a_state_survives_being_recorded() {
     let (mut state, _) = model.draw_state(&Values::default(), Key::new(1)).unwrap();
     let row = model.record(&state);
     assert_eq!(row.len(), model.variables().iter().map(crate::Variable::size).sum::<usize>());
-    let again = model.record(&State { group: model.group_of(&row).unwrap(), units: model.units_of(&row) });
+    let again = model.record(&State { level: model.level_of(&row).unwrap(), units: model.units_of(&row) });
     assert_relative_eq!(row.as_slice(), again.as_slice(), epsilon = 1e-12);
     let before = model.log_likelihood_at(&state.units, None).unwrap();
     state.relabel(&model.layout.relabelling(&[2, 0, 1]));

@@ -1,5 +1,7 @@
 //! A unit: the trials that share one vector of parameters. It is a subject, or under complete pooling all of them.
 
+use itertools::Itertools;
+
 use super::file::Pooling;
 use super::sheet::{Rows, Sheet};
 use super::{Detail, Model};
@@ -15,10 +17,13 @@ const MOST_STARTS: usize = 300;
 /// A coarse likelihood is kept only if it has at most this share of the trials.
 const COARSE_SHARE: f64 = 0.4;
 
-/// One subject's trials.
+/// One subject's trials, or those of one of its blocks.
 #[derive(Debug, Clone)]
 pub struct Series {
     pub subject: usize,
+    pub block: usize,
+    /// The rows of the table, in the order of time.
+    pub rows: Vec<usize>,
     pub(super) sheets: Vec<Sheet>,
     /// Far fewer trials with almost the same likelihood, if there are such.
     pub(super) coarse: Option<Vec<Sheet>>,
@@ -44,6 +49,7 @@ pub struct Cap {
 #[derive(Debug, Clone)]
 pub struct Unit {
     pub label: String,
+    /// In the order of their blocks.
     pub series: Vec<Series>,
     /// Where each coordinate can lie, given its bounds, its prior and the data.
     pub bounds: Vec<Interval>,
@@ -52,6 +58,17 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// The series of one block, or all if there are no blocks.
+    pub fn part(&self, block: usize) -> &[Series] {
+        &self.series[self.series.partition_point(|series| series.block < block)
+            ..self.series.partition_point(|series| series.block <= block)]
+    }
+
+    /// Whether these entries of a vector are strictly within their bounds.
+    pub fn surrounds(&self, vector: &[f64], mut entries: std::ops::Range<usize>) -> bool {
+        entries.all(|at| self.bounds[at].surrounds(vector[at]))
+    }
+
     /// Whether its coarse likelihood is cheaper than the true one.
     pub fn has_coarse(&self) -> bool {
         self.series.iter().any(|series| series.coarse.is_some())
@@ -67,8 +84,12 @@ impl Model {
         subjects.map(|subject| self.unit(&self.trials.subjects[subject].id, vec![subject])).collect()
     }
 
-    fn series(&self, subject: usize) -> Series {
-        let outcomes = self.trials.subjects[subject].rows.iter().map(|&row| (row, self.trials.outcomes[row]));
+    fn block_of(&self, row: usize) -> usize {
+        self.blocks.as_ref().map_or(0, |blocks| blocks.of_row[row])
+    }
+
+    fn series(&self, subject: usize, block: usize, own: &[usize]) -> Series {
+        let outcomes = own.iter().map(|&row| (row, self.trials.outcomes[row]));
         let rows = Rows::new(
             &self.regressions,
             self.accumulators(),
@@ -83,6 +104,8 @@ impl Model {
         let sheets = |trials: &[_]| Sheet::split(self.regressions.len(), trials);
         Series {
             subject,
+            block,
+            rows: own.to_vec(),
             sheets: sheets(&trials),
             coarse: coarse
                 .filter(|coarse| (coarse.len() as f64) < COARSE_SHARE * trials.len() as f64)
@@ -103,16 +126,20 @@ impl Model {
             })
             .collect();
         let pooled = self.population.iter().flat_map(|population| population.bounds.iter().copied());
-        let mut bounds: Vec<Interval> =
-            pooled.chain(self.own_priors.iter().map(|law| law.support())).collect();
+        let mut bounds: Vec<Interval> = std::iter::repeat_n(Interval::REAL, self.lasting_start())
+            .chain(pooled)
+            .chain(self.own_priors.iter().map(|law| law.support()))
+            .collect();
         let mut caps = vec![None; bounds.len()];
         // A non-decision time that is one coefficient, in every state, must stay below its trials' RTs.
         for regression in self.regressions.iter().filter(|regression| regression.parameter.below_rt) {
             for &(row, given, rt) in &responses {
                 let pattern = &regression.patterns[regression.cases.get(row, given)];
                 let [(coefficient, 1.0)] = pattern.weights[..] else { continue };
-                let (coordinate, ceiling) =
-                    (self.layout.maps[0][coefficient], regression.link.apply(rt) - pattern.offset);
+                let (coordinate, ceiling) = (
+                    self.layout.maps[self.block_of(row)][coefficient],
+                    regression.link.apply(rt) - pattern.offset,
+                );
                 if self.layout.slots[coordinate].state.is_none() && ceiling < bounds[coordinate].high {
                     (bounds[coordinate].high, caps[coordinate]) = (ceiling, Some(Cap { coordinate, row }));
                 }
@@ -126,9 +153,20 @@ impl Model {
                 }
             }
         }
+        let of_subject = |subject: usize| {
+            let rows = self.trials.subjects[subject]
+                .rows
+                .iter()
+                .copied()
+                .sorted_by_key(|&row| self.block_of(row))
+                .collect_vec();
+            rows.chunk_by(|&a, &b| self.block_of(a) == self.block_of(b))
+                .map(|rows| self.series(subject, self.block_of(rows[0]), rows))
+                .collect_vec()
+        };
         Ok(Unit {
             label: label.into(),
-            series: subjects.into_iter().map(|subject| self.series(subject)).collect(),
+            series: subjects.into_iter().flat_map(of_subject).collect(),
             bounds,
             caps: caps.into_iter().flatten().collect(),
             fastest: responses.iter().map(|response| response.2).fold(f64::INFINITY, f64::min),
@@ -141,6 +179,7 @@ impl Model {
         for attempt in 0..MOST_STARTS {
             // Effects shrink towards zero, and after that the search widens to the whole prior.
             let shrink = 0.7f64.powi(attempt as i32 % 20);
+            let fractions = unit.bounds.iter().map(|_| random::uniform(stream)).collect_vec();
             let coordinate = |(index, bounds): (usize, &Interval)| {
                 let range = self.layout.slots.get(index).map_or(Interval::new(0.7, 0.95), |slot| {
                     let coefficient = &self.coefficients[slot.coefficient];
@@ -159,7 +198,12 @@ impl Model {
                         false => Interval::new(-shrink * coefficient.spread, shrink * coefficient.spread),
                     }
                 });
-                let (usable, fraction) = (range.intersect(*bounds), random::uniform(stream));
+                // A coefficient starts alike in all blocks.
+                let slot = self.layout.slots.get(index).filter(|_| self.blocks.is_some());
+                let bounds =
+                    slot.map_or(*bounds, |slot| bounds.intersect(self.coefficients[slot.coefficient].bounds));
+                let (usable, fraction) =
+                    (range.intersect(bounds), fractions[slot.map_or(index, |slot| slot.coefficient)]);
                 let reach = (range.width().max(1e-6)).min(bounds.width()) * fraction * shrink;
                 match usable.is_empty() {
                     false => usable.at(fraction),
@@ -168,7 +212,7 @@ impl Model {
                 }
             };
             point = unit.bounds.iter().enumerate().map(coordinate).collect();
-            if self.unit_log_likelihood(unit, Detail::Exact, &point, None).is_finite() {
+            if self.log_likelihood(&unit.series, Detail::Exact, &point, None).is_finite() {
                 return Ok(point);
             }
         }

@@ -5,6 +5,7 @@
 
 mod batch;
 mod ddm;
+mod differenced;
 mod lba;
 
 use std::collections::BTreeMap;
@@ -156,7 +157,8 @@ impl Families {
     /// Builds the family of that name.
     pub fn build(&self, name: &str, conventions: &mut Conventions) -> Result<Arc<dyn Observation>> {
         let unknown = || error!("`{name}` is not a family").suggest(name, self.0.keys());
-        self.0.get(&name.to_lowercase()).ok_or_else(unknown)?(conventions)
+        let family = self.0.get(&name.to_lowercase()).ok_or_else(unknown)?(conventions)?;
+        Ok(if family.abilities().gradient { family } else { Arc::new(differenced::Differenced(family)) })
     }
 }
 

@@ -92,6 +92,14 @@ impl Covariance {
         -0.5 * (scatter.count * self.log_determinant() + self.precision().dot(&scatter.products))
     }
 
+    /// The log of the Jacobian from the coordinates of a full covariance to its entries.
+    pub fn log_jacobian(&self) -> f64 {
+        let size = self.size() as f64;
+        size * LN_2
+            + (size + 1.0) * self.sds().iter().map(|sd| sd.ln()).sum::<f64>()
+            + self.log_partial_kernel(0.5 * size)
+    }
+
     /// Each partial coordinate with its column, row by row.
     fn partials(&self) -> Vec<(usize, f64)> {
         let mut partials = Vec::new();
@@ -229,7 +237,7 @@ impl CovariancePrior {
             |laws: &[Law]| log_sds + laws.iter().zip(&sds).map(|(law, &sd)| law.log_density(sd)).sum::<f64>();
         // What inverse-Wishart laws share, with the Jacobian from the matrix to its coordinates.
         let shared = |df: f64| {
-            let jacobian = size * LN_2 + (size + 1.0) * log_sds + covariance.log_partial_kernel(0.5 * size);
+            let jacobian = covariance.log_jacobian();
             InverseWishart::log_constant(df, self.size())
                 - 0.5 * (df + size + 1.0) * covariance.log_determinant()
                 + jacobian

@@ -117,10 +117,15 @@ impl Population {
     }
 
     /// The scatter about the group mean of the subjects, and of the vectors that truncation hid.
-    pub fn scatter(&self, group: &Group, subjects: &[Vec<f64>], stream: &mut Stream) -> Result<Scatter> {
+    pub fn scatter(
+        &self,
+        group: &Group,
+        subjects: impl IntoIterator<Item = impl AsRef<[f64]>>,
+        stream: &mut Stream,
+    ) -> Result<Scatter> {
         let mut scatter = Scatter::new(self.size());
         for subject in subjects {
-            scatter.add(subject, &group.mean, 1.0);
+            scatter.add(subject.as_ref(), &group.mean, 1.0);
             if self.is_bounded() {
                 self.draw_subject(group, stream, |hidden| scatter.add(hidden, &group.mean, 1.0))?;
             }

@@ -34,10 +34,27 @@ impl Model {
                 self.layout.states()
             ));
         }
+        if let Some(blocks) = &self.blocks {
+            let noise = if blocks.persistence.0.is_empty() { "independent" } else { "autoregressive" };
+            let (first, last) = (&blocks.labels[0], &blocks.labels[blocks.labels.len() - 1]);
+            lines.push(format!(
+                "Blocks {first} to {last} have {noise} normal noise on the link scale, with {}",
+                covariance(&blocks.covariance)
+            ));
+            if let Some(degree) = blocks.course.powers.last().filter(|&&degree| degree > 0) {
+                let times = blocks.course.basis.column(blocks.course.powers.len() - *degree as usize);
+                lines.push(format!(
+                    "Their mean is a polynomial of degree {degree} in time, which runs from {} to {}",
+                    times[0],
+                    times[times.len() - 1]
+                ));
+            }
+        }
         lines.push(match (&self.population, self.pooling) {
             (Some(population), _) => {
                 format!("Subjects are normal on the link scale, with {}", covariance(&population.covariance))
             }
+            (_, Pooling::Partial) => "Subjects have no lasting effects".into(),
             (_, Pooling::Complete) => "Complete pooling: all subjects have the same parameters".into(),
             _ => "No pooling: each subject stands alone".into(),
         });
@@ -136,14 +153,17 @@ impl fmt::Display for Model {
             )?;
         }
 
-        let subject = if self.population.is_some() { "prior of the group mean" } else { "prior" };
+        let subject = if self.has_level() { "prior of the group mean" } else { "prior" };
         let mut priors = Grid::new(&["coefficient", "scale", subject, "prior of the subjects' SD", ""], 0..0);
         for (index, coefficient) in self.coefficients.iter().enumerate() {
             let coordinate = self.layout.maps[0][index];
+            let lasting =
+                self.layout.slots[self.lasting_start()..].iter().position(|slot| slot.coefficient == index);
             let sd = self
                 .population
                 .as_ref()
-                .map(|population| sd_prior(&population.covariance, coordinate))
+                .zip(lasting)
+                .map(|(population, place)| sd_prior(&population.covariance, place))
                 .unwrap_or_default();
             let switches = if self.layout.slots[coordinate].state.is_some() { "switches" } else { "" };
             let scale = self.regressions[coefficient.parameter].link.name();
@@ -156,6 +176,32 @@ impl fmt::Display for Model {
             ]);
         }
         write!(f, "\nPriors\n{priors}")?;
+        if let Some(blocks) = &self.blocks {
+            let (course, mut grid) = (
+                &blocks.course,
+                Grid::new(
+                    &["over blocks", "prior of the blocks' SD", "persistence", "trend, by power"],
+                    0..0,
+                ),
+            );
+            for entry in 0..course.width {
+                let terms = course
+                    .powers
+                    .iter()
+                    .positions(|&power| power > 0)
+                    .map(|term| &blocks.trend.0[term * course.width + entry])
+                    .join("; ");
+                let persistence =
+                    blocks.persistence.0.get(entry).map(ToString::to_string).unwrap_or_default();
+                grid.rows.push(vec![
+                    self.slot_name(entry),
+                    sd_prior(&blocks.covariance, entry),
+                    persistence,
+                    terms,
+                ]);
+            }
+            write!(f, "\n{grid}")?;
+        }
         if let Some(stay) = self.own_priors.get(self.layout.slots.len() - self.pooled()) {
             writeln!(
                 f,

@@ -5,6 +5,6 @@ mod paths;
 mod summary;
 mod text;
 
-pub use paths::write_paths;
+pub use paths::{write_block_paths, write_paths};
 pub use summary::{Headline, ParameterSummary, Summary};
 pub use text::{Grid, figure};

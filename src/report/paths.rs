@@ -1,4 +1,4 @@
-//! Each trial's state probabilities, and the coefficients that they imply.
+//! What changes over time: each block's coefficients, or each trial's state probabilities and what they imply.
 
 use std::io::{self, Write};
 
@@ -32,6 +32,24 @@ fn mixture(values: &[(f64, usize)], weights: &[f64]) -> [f64; 4] {
     [mean, variance.sqrt(), end(&mut values.iter()), end(&mut values.iter().rev())]
 }
 
+const HEADER: [&str; 7] = ["subject", "time", "parameter", "mean", "sd", "lower", "upper"];
+
+pub fn write_block_paths(model: &Model, draws: &Draws, labels: &[String], out: impl Write) -> io::Result<()> {
+    let mut writer = CsvWriter::new(out, HEADER)?;
+    for ((unit, coordinate), column) in
+        model.unit_columns().into_iter().zip(model.shared_columns()..).sorted()
+    {
+        if let Some(block) = model.layout.slots[coordinate].block {
+            let Moments { mean, sd, lower, upper, .. } = Moments::of(draws.column(column).concat());
+            writer
+                .texts([&model.units[unit].label, &labels[block], &model.slot_name(coordinate)])?
+                .numbers([mean, sd, lower, upper])?
+                .end_row()?;
+        }
+    }
+    writer.finish()
+}
+
 pub fn write_paths(
     model: &Model,
     draws: &Draws,
@@ -56,7 +74,7 @@ pub fn write_paths(
         .chain(switching.iter().map(|&c| model.coefficients[c].name.clone()))
         .collect_vec();
 
-    let mut writer = CsvWriter::new(out, ["subject", "time", "parameter", "mean", "sd", "lower", "upper"])?;
+    let mut writer = CsvWriter::new(out, HEADER)?;
     for (index, unit) in model.units.iter().enumerate() {
         let sorted_values = |&coefficient: &usize| {
             let value = |(point, map): (&Vec<Vec<f64>>, &Vec<usize>)| {

@@ -191,7 +191,7 @@ impl fmt::Display for Summary {
             )?;
             write!(f, "; {} divergent transition(s)", self.divergences)?;
         }
-        let pooled = self.natural.iter().any(|row| row.subject_sd.is_some());
+        let pooled = self.parameters.first().is_some_and(|first| first.name.starts_with("mu["));
         let title = if pooled {
             "The typical subject, on the natural scale (the subjects' SD is on the link scale)"
         } else {
@@ -260,8 +260,8 @@ fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) 
 }
 
 fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummary]) -> Vec<Headline> {
-    let (draws, columns) = (&posterior.draws, model.unit_columns().into_iter().zip(model.group_columns()..));
-    if model.population.is_none() {
+    let (draws, columns) = (&posterior.draws, model.unit_columns().into_iter().zip(model.shared_columns()..));
+    if !model.has_level() {
         let row = |((_, coordinate), column): ((usize, usize), usize)| {
             headline(model, coordinate, parameters[column].name.clone(), parameters[column].estimate)
         };
@@ -276,13 +276,38 @@ fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummar
         let estimate = Estimate::of(&chains.iter().map(Vec::as_slice).collect_vec());
         if posterior.engine.is_exact() { estimate } else { Estimate::without_diagnostics(estimate.moments) }
     };
-    let group_row = |coordinate: usize| {
-        let natural = estimate(&|series, draw| model.link_of(coordinate).natural(series[coordinate][draw]));
-        Headline {
-            subject_sd: Some(parameters[model.pooled() + coordinate].estimate.mean),
-            ..headline(model, coordinate, model.slot_name(coordinate), natural)
-        }
+    let (means, lasting) = (model.mean_coordinates(), model.pooled() - model.lasting_start());
+    let group_row = |(column, &coordinate): (usize, &usize)| {
+        let natural = estimate(&|series, draw| model.link_of(coordinate).natural(series[column][draw]));
+        let subject_sd = (column < lasting).then(|| parameters[means.len() + column].estimate.mean);
+        Headline { subject_sd, ..headline(model, coordinate, model.slot_name(coordinate), natural) }
     };
+    // What changes over blocks is shown as it is recorded.
+    let of_blocks =
+        parameters[..model.shared_columns()].iter().filter_map(|ParameterSummary { name, estimate }| {
+            let units = [
+                ("trend[", "effect on the link scale"),
+                ("persistence[", ""),
+                ("block_sigma[", "SD on the link scale"),
+            ];
+            let (_, unit) = units.into_iter().find(|(start, _)| name.starts_with(start))?;
+            Some(Headline { name: name.clone(), unit: unit.into(), estimate: *estimate, subject_sd: None })
+        });
+
+    let difference = |(coordinate, first): (usize, usize)| {
+        let natural =
+            |series: &[Vec<f64>], at: usize, draw: usize| model.link_of(at).natural(series[at][draw]);
+        let name = format!("{} - {}", model.slot_name(coordinate), model.slot_name(first));
+        headline(
+            model,
+            coordinate,
+            name,
+            estimate(&|series, draw| natural(series, coordinate, draw) - natural(series, first, draw)),
+        )
+    };
+    let later = model.layout.slots.iter().enumerate().filter(|(_, slot)| slot.state > Some(0));
+    let differences =
+        later.map(|(coordinate, slot)| (coordinate, model.layout.maps[0][slot.coefficient])).map(difference);
     let stay_row = |state: usize| {
         let coordinate = model.layout.slots.len() + state;
         let own = columns
@@ -298,20 +323,23 @@ fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummar
             ..headline(model, coordinate, format!("stay[{}]", state + 1), average)
         }
     };
-    let coordinates =
-        (0..model.pooled()).sorted_by_key(|&coordinate| model.layout.slots[coordinate].coefficient);
-    coordinates.map(group_row).chain((0..model.layout.naming.len()).map(stay_row)).collect()
+    let rows = means
+        .iter()
+        .enumerate()
+        .sorted_by_key(|(_, coordinate)| model.layout.slots[**coordinate].coefficient)
+        .map(group_row);
+    rows.chain((0..model.layout.naming.len()).map(stay_row)).chain(differences).chain(of_blocks).collect()
 }
 
 /// Names each lone fast RT that holds a non-decision time down.
 fn fast_guesses(model: &Model, parameters: &[ParameterSummary]) -> Vec<String> {
     let (trials, mut notes) = (&model.trials, Vec::new());
     for ((unit, coordinate), ParameterSummary { name, estimate }) in
-        model.unit_columns().into_iter().zip(&parameters[model.group_columns()..])
+        model.unit_columns().into_iter().zip(&parameters[model.shared_columns()..])
     {
         let unit = &model.units[unit];
         let Some(cap) = unit.caps.iter().find(|cap| cap.coordinate == coordinate) else { continue };
-        let rows = unit.series.iter().flat_map(|series| &trials.subjects[series.subject].rows);
+        let rows = unit.series.iter().flat_map(|series| &series.rows);
         let times = stats::sorted(rows.filter_map(|&row| trials.outcomes[row].rt()).collect());
         let (rt, usual) = (trials.outcomes[cap.row].rt().unwrap_or_default(), stats::quantile(&times, 0.05));
         if rt < ISOLATED * usual && estimate.upper > 0.5 * rt {

@@ -21,7 +21,17 @@ pub fn write_zarr(path: &Path, groups: &[(&str, &Draws)]) -> Result<()> {
         groups
             .iter()
             .filter(|(_, draws)| draws.total() > 0)
-            .try_for_each(|(name, draws)| write_group(&store, name, draws))
+            .try_for_each(|(name, draws)| write_group(&store, name, draws))?;
+        // xarray warns unless the root lists every array.
+        let metadata = zarrs::node::Node::open(&store, "/")?.consolidate_metadata().unwrap_or_default();
+        let mut root = zarrs::group::Group::open(store, "/")?;
+        root.set_consolidated_metadata(Some(
+            zarrs::metadata_ext::group::consolidated_metadata::ConsolidatedMetadata {
+                metadata,
+                ..Default::default()
+            },
+        ));
+        Ok(root.store_metadata()?)
     };
     write().map_err(Error::file("write", path))
 }

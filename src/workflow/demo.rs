@@ -88,7 +88,7 @@ impl fmt::Display for Demo {
         typical.extend(first.iter().enumerate().map(|(state, &stay)| (format!("stay[{}]", state + 1), stay)));
 
         let mut grid = Grid::new(&["parameter", "truth", "estimate", "2.5%", "97.5%", "unit"], 1..5);
-        for row in &summary.natural {
+        for row in summary.natural.iter().filter(|row| typical.contains_key(&row.name)) {
             let figures = [typical[&row.name], row.estimate.mean, row.estimate.lower, row.estimate.upper]
                 .map(|value| figure(value, 1.0));
             grid.rows.push([vec![row.name.clone()], figures.into(), vec![row.unit.clone()]].concat());

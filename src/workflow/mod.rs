@@ -1,5 +1,6 @@
 //! The operations that every front end calls.
 
+mod comparison;
 mod demo;
 mod density;
 mod run;
@@ -7,6 +8,7 @@ mod simulation;
 
 use std::path::Path;
 
+pub use comparison::{Compared, Comparison, compare};
 pub use demo::{Demo, demo};
 pub use density::{Densities, densities};
 pub use run::{Run, fit};

@@ -10,6 +10,7 @@ use crate::draws::Draws;
 use crate::dynamics::switching::Conditioning;
 use crate::engine::{self, FitOptions, Monitor};
 use crate::error::{Result, error};
+use crate::evidence::{self, Evidence, EvidenceOptions, Loo};
 use crate::math::lanes;
 use crate::math::random::Key;
 use crate::model::{Model, Values};
@@ -141,6 +142,24 @@ impl Run {
         Ok(Self { model, draws, summary, manifest, sampler: None })
     }
 
+    /// The log marginal likelihood of the data.
+    pub fn evidence(&self, options: &EvidenceOptions) -> Result<Evidence> {
+        Ok(evidence::estimate(&self.model, &self.draws, options)?.doubting(&self.summary_doubt()))
+    }
+
+    /// The expected log density of a trial that was left out, summed over trials.
+    pub fn loo(&self) -> Loo {
+        let mut loo = evidence::loo(&self.model, &self.draws);
+        loo.problems.extend(self.summary_doubt());
+        loo
+    }
+
+    fn summary_doubt(&self) -> Option<String> {
+        (!self.summary.converged)
+            .then(|| "The run has not converged.".into())
+            .or(self.summary.approximate.then(|| "The run's draws are approximate.".into()))
+    }
+
     /// One draw of the posterior, picked by the seed, as values to simulate from.
     pub fn random_values(&self, seed: u64) -> Values {
         let draw =
@@ -148,11 +167,21 @@ impl Run {
         Values(self.draws.names().into_iter().zip(self.draws.row(draw)).collect())
     }
 
-    /// Writes each trial's state probabilities and coefficients as CSV.
+    /// Writes each block's coefficients, or each trial's state probabilities and coefficients, as CSV.
     ///
     /// With `filtering`, a trial's state is judged from the trials up to it, and otherwise from all.
     /// The parameters come from all trials either way. The outer error is a run in which nothing changes.
     pub fn write_paths(&self, filtering: bool, out: impl Write) -> Result<io::Result<()>> {
+        match &self.model.blocks {
+            Some(_) if filtering => {
+                return Err(error!("blocks are estimated from all trials, so they have no filtering paths")
+                    .help("leave out `--filtering`"));
+            }
+            Some(blocks) => {
+                return Ok(report::write_block_paths(&self.model, &self.draws, &blocks.labels, out));
+            }
+            None => {}
+        }
         if !self.model.layout.switches() {
             return Err(error!("this model has no dynamics, so nothing changes over trials")
                 .help("`driftwalk summary` gives its estimates"));

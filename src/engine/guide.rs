@@ -1,0 +1,87 @@
+//! Unbiased estimates of each subject's evidence given what the subjects share, guided by a finished run.
+
+use rayon::prelude::*;
+
+use super::particles::{Particles, Plan};
+use super::stand_in::StandIn;
+use super::subject::{Conditional, Subject};
+use crate::math::banded::Gaussian;
+use crate::math::random::Stream;
+use crate::model::{Detail, Model, State};
+
+/// A coarse likelihood is used if its error varies by less than this over the posterior.
+const LARGEST_COARSE_ERROR: f64 = 0.5;
+/// With blocks, this many values of the lasting coefficients share the particles.
+const TAILS_WITH_BLOCKS: usize = 8;
+
+/// A stand-in for each unit's likelihood, and the detail that its particles use.
+pub struct Guides<'a> {
+    model: &'a Model,
+    units: Vec<(StandIn, Detail)>,
+}
+
+impl<'a> Guides<'a> {
+    /// Fits the stand-ins at some draws of the posterior, each with the law that it gives a unit.
+    pub fn fit(model: &'a Model, draws: &[(State, Gaussian)]) -> Self {
+        let fit = |index: usize| {
+            let unit = &model.units[index];
+            let target = |prior| Conditional { model, unit, detail: Detail::Coarse, prior };
+            let mut tuning = Subject::new(&target(&draws[0].1), &draws[0].0.units[index]).tuning;
+            let mut errors = Vec::new();
+            // The first round only finds the scales that the second needs.
+            for round in [&draws[..draws.len().min(3)], draws] {
+                for (state, prior) in round {
+                    let local = target(prior).local(unit.position(&state.units[index]));
+                    if local.is_finite() {
+                        tuning.probe(&target(prior), &target(prior).with_group(&local));
+                        errors.push(target(prior).excess(&local));
+                    }
+                }
+                tuning.adopt(&target(&draws[0].1));
+            }
+            let close =
+                unit.has_coarse() && crate::math::stats::variance(&errors).sqrt() < LARGEST_COARSE_ERROR;
+            (tuning.stand_in(model.layout.size()), if close { Detail::Coarse } else { Detail::Exact })
+        };
+        Self { model, units: (0..model.units.len()).into_par_iter().map(fit).collect() }
+    }
+
+    /// The log of an unbiased estimate of a unit's evidence under `prior`, from about `count` particles.
+    ///
+    /// Given a `retained` draw of the unit's posterior, it is instead distributed in proportion to its own
+    /// value, as bridge sampling needs.
+    pub fn log_evidence(
+        &self,
+        index: usize,
+        prior: &Gaussian,
+        retained: Option<&[f64]>,
+        count: usize,
+        stream: &mut Stream,
+    ) -> f64 {
+        let (model, unit, (stand_in, detail)) = (self.model, &self.model.units[index], &self.units[index]);
+        let Some(particles) = Particles::new(Conditional { model, unit, detail: *detail, prior }, stand_in)
+        else {
+            return f64::NEG_INFINITY;
+        };
+        let particles = particles.over_all_labellings();
+        let tails = match model.lasting_start() {
+            0 => count,
+            start if start == model.layout.size() => 1,
+            _ => TAILS_WITH_BLOCKS,
+        };
+        let retained = retained.map(|vector| particles.nearest_labelling(vector));
+        let outcome = particles.run(
+            retained.as_deref(),
+            Plan { tails, paths: (count / tails).max(2), reach: None },
+            stream,
+        );
+        if *detail == Detail::Exact || !outcome.log_evidence.is_finite() {
+            return outcome.log_evidence;
+        }
+        // One particle, drawn by its weight, carries the correction for the coarse likelihood.
+        let at = |detail| {
+            model.log_likelihood(&unit.series, detail, retained.as_ref().unwrap_or(&outcome.vector), None)
+        };
+        outcome.log_evidence + at(Detail::Exact) - at(Detail::Coarse)
+    }
+}

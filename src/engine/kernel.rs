@@ -1,0 +1,140 @@
+//! One subject's update within a sweep.
+
+use rand::RngExt;
+
+use super::Engine;
+use super::chain::{Lesson, Setup};
+use super::particles::{Particles, Plan};
+use super::subject::{Conditional, Subject};
+use crate::math::interval::Interval;
+use crate::math::random::{self, Stream};
+use crate::model::Detail;
+use crate::sampler::hamiltonian::Hamiltonian;
+use crate::sampler::{Point, Target, Transition, hmc, nuts};
+
+/// Each step size is scaled by a random factor, so that a place where the tuned one is too long is no trap.
+const JITTER: Interval = Interval::new(0.7, 1.15);
+
+/// Plain HMC runs for this share of the time that NUTS takes to turn.
+const DURATION: f64 = 0.45;
+/// How many transitions under the coarse likelihood share one check against the true one.
+const COARSE_TRANSITIONS: usize = 2;
+/// A coarse likelihood whose proposals are accepted less often than this is given up.
+const LEAST_AGREEMENT: f64 = 0.8;
+
+/// The particles of one step of PMwG, and of each block in it.
+const PARTICLES: usize = 12;
+
+fn hamiltonian_steps(
+    setup: &Setup<'_>,
+    target: &Conditional<'_>,
+    subject: &mut Subject,
+    repeats: usize,
+    lesson: Lesson,
+    stream: &mut Stream,
+) -> (Point, Transition) {
+    let tuning = &mut subject.tuning;
+    let metric = tuning.metric(target.prior, setup.metric);
+    let step_size = tuning.step.get() * JITTER.at(random::uniform(stream));
+    let hamiltonian = Hamiltonian { target, metric: &metric, step_size };
+    let (mut point, mut total) = (target.with_group(&subject.local), Transition::default());
+    for _ in 0..repeats {
+        let transition;
+        (point, transition) = if setup.engine == Engine::Hmc && !lesson.rough {
+            hmc::step(&hamiltonian, DURATION * tuning.u_turn.0, point, stream)
+        } else {
+            nuts::step(&hamiltonian, point, stream)
+        };
+        total.acceptance += transition.acceptance / repeats as f64;
+        total.evaluations += transition.evaluations;
+        total.divergent |= transition.divergent;
+    }
+    if lesson.rough && !total.divergent {
+        tuning.u_turn.add(step_size * total.evaluations as f64);
+    }
+    if lesson.step_sizes {
+        tuning.step.learn(total.acceptance);
+    }
+    (point, total)
+}
+
+/// Each step spreads its particles, at random, over the whole approximate posterior or near the current point.
+fn particle_steps(
+    target: &Conditional<'_>,
+    subject: &mut Subject,
+    repeats: usize,
+    lesson: Lesson,
+    stream: &mut Stream,
+) -> (Point, Transition) {
+    let (start, tail) = (target.unit.vector(&subject.local.position), target.model.lasting_start());
+    let (mut vector, mut total) = (start.clone(), Transition::default());
+    let tails = if tail == 0 {
+        PARTICLES
+    } else if tail == start.len() {
+        1
+    } else {
+        3
+    };
+    if let Some(particles) = Particles::new(*target, &subject.tuning.stand_in(start.len())) {
+        for _ in 0..repeats {
+            let reach = stream.random::<bool>().then(|| subject.tuning.reach.get());
+            let next = particles.run(Some(&vector), Plan { tails, paths: PARTICLES, reach }, stream).vector;
+            if lesson.step_sizes && reach.is_some() {
+                subject
+                    .tuning
+                    .reach
+                    .learn(f64::from(next[tail..] != vector[tail..]) * (1.0 + 1.0 / tails as f64));
+            }
+            total.acceptance += next.iter().zip(&vector).filter(|(new, old)| new != old).count() as f64
+                / (repeats * next.len()) as f64;
+            total.evaluations += if tail == 0 { tails } else { tails * PARTICLES };
+            vector = next;
+        }
+    }
+    let moved =
+        (vector != start).then(|| target.point(target.unit.position(&vector))).filter(Point::is_finite);
+    (moved.unwrap_or_else(|| target.with_group(&subject.local)), total)
+}
+
+/// The kernels are reversible, so their result under the coarse likelihood is a Metropolis proposal for the
+/// true one, with the ratio of the two as its acceptance ratio (Liu 2001, section 9.4).
+pub fn move_subject(
+    setup: &Setup<'_>,
+    target: &Conditional<'_>,
+    subject: &mut Subject,
+    lesson: Lesson,
+    stream: &mut Stream,
+) -> Transition {
+    let checked = target.detail == Detail::Coarse && !lesson.rough;
+    let repeats = if checked { COARSE_TRANSITIONS } else { 1 };
+    let (point, total) = match setup.engine {
+        Engine::Pmwg => particle_steps(target, subject, repeats, lesson, stream),
+        _ => hamiltonian_steps(setup, target, subject, repeats, lesson, stream),
+    };
+    let tuning = &mut subject.tuning;
+    if lesson.probe {
+        tuning.probe(target, &point);
+    }
+    if lesson.adopt {
+        tuning.adopt(target);
+        tuning.step.settle();
+        tuning.reach.settle();
+    }
+    let local = target.without_group(point);
+    if !checked {
+        subject.place(local, None);
+        return total;
+    }
+    let excess = target.excess(&local);
+    let log_ratio = excess - subject.excess(target);
+    if random::accept(stream, log_ratio) {
+        subject.place(local, Some(excess));
+    }
+    if lesson.step_sizes {
+        subject.tuning.agreement.add(random::acceptance(log_ratio));
+        if lesson.adopt && subject.tuning.agreement.0 < LEAST_AGREEMENT {
+            subject.refine(target);
+        }
+    }
+    total
+}

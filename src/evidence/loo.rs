@@ -1,0 +1,116 @@
+//! Leave-one-out cross-validation over trials, by Pareto-smoothed importance sampling (Vehtari, Gelman & Gabry 2017).
+//!
+//! What is left out is one trial's outcome. Its subject's other trials stay in, earlier and later, so under
+//! dynamics this measures filling a gap, not forecasting. Hidden states are summed out given those trials.
+
+use std::fmt;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::pareto::{self, LARGEST_SHAPE};
+use crate::data::Outcome;
+use crate::draws::Draws;
+use crate::math::elementary::log_sum_exp;
+use crate::math::stats;
+use crate::model::Model;
+
+const MOST_DRAWS: usize = 4000;
+/// The trials whose densities at all draws are held at once.
+const WINDOW: usize = 2500;
+/// The estimate is in doubt if more than this share of the trials have too heavy a tail.
+const MOST_DOUBTFUL: f64 = 0.01;
+
+/// The result of leaving out each trial in turn.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Loo {
+    /// The expected log predictive density, summed over the trials.
+    pub elpd: f64,
+    /// Its standard error over trials.
+    pub standard_error: f64,
+    /// The effective number of parameters.
+    pub p_loo: f64,
+    /// The number of trials with an outcome.
+    pub trials: usize,
+    /// How many of them have a Pareto k above 0.7.
+    pub high_pareto_k: usize,
+    /// The largest Pareto k.
+    pub largest_pareto_k: f64,
+    /// Why the estimate cannot be trusted, if so.
+    pub problems: Vec<String>,
+    /// Each trial's term, by subject and then in the order of time.
+    #[serde(skip)]
+    pub pointwise: Vec<f64>,
+}
+
+/// A trial's log predictive density when left out and when not, and its Pareto k.
+fn leave_out(log_densities: &[f64]) -> [f64; 3] {
+    let mut log_weights = log_densities.iter().map(|value| -value).collect_vec();
+    let (shape, total) = (pareto::smooth(&mut log_weights), log_sum_exp(&log_weights));
+    stats::add_scaled(&mut log_weights, 1.0, log_densities);
+    [log_sum_exp(&log_weights) - total, log_sum_exp(log_densities) - (log_densities.len() as f64).ln(), shape]
+}
+
+pub fn loo(model: &Model, draws: &Draws) -> Loo {
+    let points = draws.spread(MOST_DRAWS).map(|row| model.units_of(&row)).collect_vec();
+    let mut by_row = vec![[0.0; 3]; model.trials.table.len()];
+    for (index, series) in model
+        .units
+        .iter()
+        .enumerate()
+        .flat_map(|(index, unit)| unit.series.iter().map(move |series| (index, series)))
+    {
+        for (window, rows) in series.rows.chunks(WINDOW).enumerate() {
+            let densities: Vec<Vec<f64>> = points
+                .par_iter()
+                .map(|point| model.pointwise(series, &point[index])[window * WINDOW..][..rows.len()].to_vec())
+                .collect();
+            let results: Vec<_> = (0..rows.len())
+                .into_par_iter()
+                .map(|trial| leave_out(&densities.iter().map(|draw| draw[trial]).collect_vec()))
+                .collect();
+            rows.iter().zip(results).for_each(|(&row, result)| by_row[row] = result);
+        }
+    }
+    let rows = model
+        .trials
+        .subjects
+        .iter()
+        .flat_map(|subject| &subject.rows)
+        .filter(|&&row| model.trials.outcomes[row] != Outcome::Missing);
+    let (pointwise, within, shapes): (Vec<f64>, Vec<f64>, Vec<f64>) =
+        rows.map(|&row| <(f64, f64, f64)>::from(by_row[row])).multiunzip();
+    let (elpd, trials) = (pointwise.iter().sum::<f64>(), pointwise.len());
+    let high_pareto_k = shapes.iter().filter(|&&shape| shape > LARGEST_SHAPE).count();
+    let doubt = (high_pareto_k as f64 > MOST_DOUBTFUL * trials as f64 || !elpd.is_finite())
+        .then(|| format!("{high_pareto_k} of {trials} trials have a Pareto k above {LARGEST_SHAPE}."));
+    Loo {
+        elpd,
+        standard_error: (trials as f64 * stats::variance(&pointwise)).sqrt(),
+        p_loo: within.iter().sum::<f64>() - elpd,
+        trials,
+        high_pareto_k,
+        largest_pareto_k: shapes.into_iter().fold(f64::NEG_INFINITY, f64::max),
+        problems: doubt.into_iter().collect(),
+        pointwise,
+    }
+}
+
+impl fmt::Display for Loo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.problems.iter().try_for_each(|problem| writeln!(f, "NOT RELIABLE. {problem}"))?;
+        writeln!(
+            f,
+            "elpd {:.1} (standard error {:.1}); {:.1} effective parameters",
+            self.elpd, self.standard_error, self.p_loo
+        )?;
+        writeln!(
+            f,
+            "Pareto k is above {LARGEST_SHAPE} for {} of {} trials, and at most {:.2}.",
+            self.high_pareto_k, self.trials, self.largest_pareto_k
+        )?;
+        writeln!(f, "One trial is left out at a time, and predicted from all others, earlier and later.")
+    }
+}

@@ -1,0 +1,128 @@
+//! The `[[dynamics]]` of a model file.
+
+use super::document::{Node, optional};
+use super::file::{Laws, SpreadSpec, Stated, laws, spread_spec, stated};
+use crate::data::Setting;
+use crate::dynamics::switching::MOST_STATES;
+use crate::error::{Result, error};
+use crate::math::interval::Interval;
+use crate::prior::Law;
+
+const HIGHEST_DEGREE: usize = 5;
+
+#[derive(Debug, Clone)]
+pub struct DynamicsSpec {
+    /// The parameters or coefficients that change; all, if there are none here.
+    pub parameters: Vec<Setting>,
+    pub place: String,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone)]
+pub enum Kind {
+    Switching(Box<SwitchingSpec>),
+    Blocks(Box<BlocksSpec>),
+}
+
+#[derive(Debug, Clone)]
+pub struct SwitchingSpec {
+    pub states: usize,
+    pub stay: Law,
+    pub order_by: Option<Setting>,
+}
+
+#[derive(Debug, Clone)]
+pub struct BlocksSpec {
+    /// `None` if the blocks' noise is independent.
+    pub persistence: Option<Laws>,
+    pub degree: usize,
+    pub raw_time: bool,
+    /// The prior of the trend's terms beyond the intercept.
+    pub prior: Option<Stated>,
+    pub subject_means: bool,
+    pub spread: SpreadSpec,
+}
+
+pub fn read(node: &Node<'_>) -> Result<Option<DynamicsSpec>> {
+    let mut spec = None;
+    for item in node.items() {
+        let entries = item.entries()?;
+        let get = |key: &str| entries.iter().find(|entry| entry.key == key).copied();
+        let Some(kind) = get("kind") else {
+            let missing = || {
+                error!("[[dynamics]] needs a `kind`")
+                    .at(item.place())
+                    .help("add `kind = \"switching\"`, `\"autoregressive\"` or `\"trend\"`")
+            };
+            return Err(entries
+                .iter()
+                .find(|entry| strsim::damerau_levenshtein(entry.key, "kind") < 2)
+                .map_or_else(missing, |entry| entry.unknown(["kind"])));
+        };
+        let kind = match kind.choice(&[
+            ("switching", None),
+            ("autoregressive", Some(true)),
+            ("trend", Some(false)),
+        ])? {
+            None => Kind::Switching(Box::new(switching(&item)?)),
+            Some(persists) => Kind::Blocks(Box::new(blocks(&item, persists)?)),
+        };
+        let names = |node: &Node<'_>| match node.items().as_slice() {
+            [] => Err(node.must_be("a list of at least one name")),
+            items => items.iter().map(Node::setting).collect(),
+        };
+        let parameters = optional(get("parameters"), names)?.unwrap_or_default();
+        if spec.replace(DynamicsSpec { parameters, place: item.place(), kind }).is_some() {
+            return Err(error!("a model has one kind of dynamics")
+                .at(item.place())
+                .help("list all that changes under one [[dynamics]]"));
+        }
+    }
+    Ok(spec)
+}
+
+fn switching(item: &Node<'_>) -> Result<SwitchingSpec> {
+    let [_, _, states, stay, order_by] = item.fields(["kind", "parameters", "states", "stay", "order_by"])?;
+    let stay = optional(stay, |node| node.locate(stated(node)?.law.truncated(Interval::UNIT)))?;
+    Ok(SwitchingSpec {
+        states: optional(states, |node| node.whole(2..=MOST_STATES))?.unwrap_or(2),
+        stay: stay.map_or_else(|| Law::parse("beta(4, 1)"), Ok)?,
+        order_by: optional(order_by, Node::setting)?,
+    })
+}
+
+fn blocks(item: &Node<'_>, persists: bool) -> Result<BlocksSpec> {
+    let keys = [
+        "kind",
+        "parameters",
+        "over",
+        "subject_means",
+        "covariance",
+        "sd",
+        "persistence",
+        "degree",
+        "time",
+        "prior",
+    ];
+    let [_, _, over, subject_means, covariance, sd, persistence, degree, time, prior] = item.fields(keys)?;
+    let over = over.ok_or_else(|| {
+        error!("these dynamics act over blocks").at(item.place()).help("add `over = \"block\"`")
+    })?;
+    over.choice(&[("block", ())])?;
+    if let Some(stray) = persistence.filter(|_| !persists) {
+        return Err(error!("a trend's blocks are independent")
+            .at(stray.place())
+            .help("use `kind = \"autoregressive\"`, which takes a `degree` too"));
+    }
+    Ok(BlocksSpec {
+        persistence: persists
+            .then(|| optional(persistence, laws))
+            .transpose()?
+            .map(Option::unwrap_or_default),
+        degree: optional(degree, |node| node.whole(0..=HIGHEST_DEGREE))?.unwrap_or(usize::from(!persists)),
+        raw_time: optional(time, |node| node.choice(&[("scaled", false), ("raw", true)]))?.unwrap_or(false),
+        prior: optional(prior, stated)?,
+        subject_means: optional(subject_means, Node::flag)?.unwrap_or(true),
+        spread: spread_spec(covariance, sd)?,
+    })
+}

@@ -1,0 +1,242 @@
+//! Arranging coefficients into states or blocks, and giving them their population and its priors.
+
+use itertools::Itertools;
+
+use super::coefficient::{Coefficient, Regression, rounded};
+use super::design::{self, MOST_COEFFICIENTS};
+use super::dynamics_spec::{BlocksSpec, DynamicsSpec, Kind};
+use super::file::{CovarianceSpec, Laws, ModelFile, Pooling, SpreadSpec, Stated};
+use super::hierarchy::Blocks;
+use super::layout::Layout;
+use crate::data::{Setting, Trials};
+use crate::dynamics::blocks::Course;
+use crate::error::{Result, error};
+use crate::math::interval::Interval;
+use crate::population::{CovariancePrior, LocationPrior, Population};
+use crate::prior::Law;
+
+/// By default, subjects and blocks are expected to differ this much less than studies do.
+const WITHIN_STUDIES: f64 = 0.5;
+/// The most values that a subject's blocks may have.
+const MOST_BLOCK_VALUES: usize = 10_000;
+
+/// The coefficients, for looking up by name.
+pub struct Names<'a> {
+    pub regressions: &'a [Regression],
+    pub coefficients: &'a [Coefficient],
+}
+
+/// How a unit's vector is laid out, and where each part of it gets its prior.
+pub struct Structure {
+    pub layout: Layout,
+    pub pooling: Pooling,
+    pub population: Option<Population>,
+    pub blocks: Option<Blocks>,
+    pub own_priors: Vec<Law>,
+}
+
+pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<Structure> {
+    let count = names.coefficients.len();
+    let (layout, blocks) = match &file.dynamics {
+        None => (Layout::fixed(count), None),
+        Some(spec) => changing(spec, file, trials, names).map_err(|error| error.at(&spec.place))?,
+    };
+    let default =
+        if trials.subjects.len() > 1 || blocks.is_some() { Pooling::Partial } else { Pooling::None };
+    let pooling = if count == 0 { Pooling::None } else { file.population.pooling.unwrap_or(default) };
+    let lasting =
+        layout.slots.iter().filter(|slot| slot.block.is_none()).map(|slot| slot.coefficient).collect_vec();
+    if lasting.len() > MOST_COEFFICIENTS {
+        return Err(design::too_many());
+    }
+    let mut own_priors = lasting.iter().map(|&index| names.coefficients[index].prior.clone()).collect_vec();
+    let population = match pooling {
+        Pooling::Partial if !lasting.is_empty() => Some(Population {
+            mean: LocationPrior(std::mem::take(&mut own_priors)),
+            covariance: names.covariance_prior(&file.population.spread, &lasting)?,
+            bounds: lasting.iter().map(|&index| names.coefficients[index].bounds).collect(),
+        }),
+        _ => None,
+    };
+    if let Some(DynamicsSpec { kind: Kind::Switching(spec), .. }) = &file.dynamics {
+        own_priors.extend(vec![spec.stay.clone(); spec.states]);
+        own_priors.extend(vec![
+            Law::parse("exponential(rate = 1)")?;
+            layout.size() - layout.slots.len() - spec.states
+        ]);
+    }
+    Ok(Structure { layout, pooling, population, blocks, own_priors })
+}
+
+fn changing(
+    spec: &DynamicsSpec,
+    file: &ModelFile,
+    trials: &Trials,
+    names: &Names<'_>,
+) -> Result<(Layout, Option<Blocks>)> {
+    let changes = names.mask(&spec.parameters)?;
+    if changes.is_empty() {
+        return Err(error!("every parameter is fixed, so nothing can change"));
+    }
+    match &spec.kind {
+        Kind::Switching(switching) => {
+            let candidates = names.mask(switching.order_by.as_slice())?;
+            let naming =
+                (0..changes.len()).find(|&index| changes[index] && candidates[index]).ok_or_else(|| {
+                    error!("`order_by` must name a coefficient that switches").at(switching
+                        .order_by
+                        .clone()
+                        .unwrap_or_default()
+                        .place)
+                })?;
+            Ok((Layout::switching(switching.states, &changes, naming), None))
+        }
+        Kind::Blocks(spec) => {
+            let blocks = blocks(
+                spec,
+                file,
+                trials,
+                names,
+                &changes.iter().positions(|&changes| changes).collect_vec(),
+            )?;
+            Ok((Layout::blocks(blocks.labels.len(), &changes, spec.subject_means), Some(blocks)))
+        }
+    }
+}
+
+fn blocks(
+    spec: &BlocksSpec,
+    file: &ModelFile,
+    trials: &Trials,
+    names: &Names<'_>,
+    moving: &[usize],
+) -> Result<Blocks> {
+    if file.population.pooling.is_some_and(|pooling| pooling != Pooling::Partial) {
+        return Err(error!("dynamics over blocks are shared by the subjects, so they need partial pooling")
+            .help("remove `pooling`"));
+    }
+    let (labels, of_row) = trials.blocks()?;
+    if labels.len() < 2.max(spec.degree + 1) || labels.len() * moving.len() > MOST_BLOCK_VALUES {
+        let fewest = 2.max(spec.degree + 1);
+        return Err(error!(
+            "these dynamics need {fewest} to {} blocks, but the data have {}",
+            MOST_BLOCK_VALUES / moving.len(),
+            labels.len()
+        ));
+    }
+    let course = Course::new(
+        labels.len(),
+        moving.len(),
+        (i32::from(spec.subject_means)..=spec.degree as i32).collect(),
+        spec.raw_time,
+    );
+    let term_prior = |(term, &index): (usize, &usize)| match (
+        course.powers[term],
+        spec.prior.as_ref().or(file.population.mean.as_ref()),
+    ) {
+        (0, _) => Ok(names.coefficients[index].prior.clone()),
+        (_, Some(stated)) => Ok(stated.law.clone()),
+        (_, None) => Law::parse(&format!(
+            "normal(0, {})",
+            names.default_scale(index, course.basis.column(term).amax())
+        )),
+    };
+    let persistences = |laws: &Laws| {
+        let stated = names.each(laws)?;
+        let within = |stated: &Stated| {
+            stated.law.truncated(Interval::new(-1.0, 1.0)).map_err(|error| error.at(&stated.place))
+        };
+        moving
+            .iter()
+            .map(|&index| stated[index].map_or_else(|| Law::parse("uniform(-1, 1)"), within))
+            .collect()
+    };
+    let spread = if spec.spread.is_stated() { &spec.spread } else { &file.population.spread };
+    Ok(Blocks {
+        trend: LocationPrior(
+            (0..course.powers.len()).cartesian_product(moving).map(term_prior).collect::<Result<_>>()?,
+        ),
+        persistence: LocationPrior(spec.persistence.as_ref().map_or(Ok(Vec::new()), persistences)?),
+        covariance: names.covariance_prior(spread, moving)?,
+        lasting: if spec.subject_means { moving.to_vec() } else { Vec::new() },
+        course,
+        labels,
+        of_row,
+    })
+}
+
+impl Names<'_> {
+    /// The coefficient of this name, or all those of the parameter of this name.
+    fn select(&self, name: &Setting) -> Result<Vec<usize>> {
+        let named = |c: &Coefficient| {
+            c.name == name.text || self.regressions[c.parameter].parameter.name == name.text
+        };
+        let found = self.coefficients.iter().positions(named).collect_vec();
+        let choices = self
+            .coefficients
+            .iter()
+            .flat_map(|c| [self.regressions[c.parameter].parameter.name, &c.name])
+            .unique();
+        if found.is_empty() {
+            return Err(error!("`{}` is not an estimated parameter or coefficient", name.text)
+                .at(&name.place)
+                .suggest(&name.text, choices));
+        }
+        Ok(found)
+    }
+
+    /// Whether each coefficient is among the names. With no names, all are.
+    fn mask(&self, names: &[Setting]) -> Result<Vec<bool>> {
+        let chosen: Vec<Vec<usize>> = names.iter().map(|name| self.select(name)).collect::<Result<_>>()?;
+        Ok((0..self.coefficients.len())
+            .map(|index| names.is_empty() || chosen.iter().flatten().contains(&index))
+            .collect())
+    }
+
+    /// The law that each coefficient is given. Its own entry goes before its parameter's.
+    fn each<'l>(&self, laws: &'l Laws) -> Result<Vec<Option<&'l Stated>>> {
+        let mut stated = vec![laws.all.as_ref(); self.coefficients.len()];
+        for (name, law) in laws.named.iter().sorted_by_key(|(name, _)| name.text.len()) {
+            self.select(name)?.into_iter().for_each(|coefficient| stated[coefficient] = Some(law));
+        }
+        Ok(stated)
+    }
+
+    /// How much a coefficient is expected to vary within a study, for each `unit` of what it multiplies.
+    fn default_scale(&self, coefficient: usize, unit: f64) -> f64 {
+        let scale = WITHIN_STUDIES * self.coefficients[coefficient].spread / unit;
+        rounded(scale, scale)
+    }
+
+    fn covariance_prior(&self, spec: &SpreadSpec, members: &[usize]) -> Result<CovariancePrior> {
+        let (stated, size) = (self.each(&spec.sd)?, members.len());
+        let sd = |&index: &usize| match stated[index] {
+            Some(stated) => stated.law.truncated(Interval::POSITIVE).map_err(|error| error.at(&stated.place)),
+            None => Law::parse(&format!("half_normal({})", self.default_scale(index, 1.0))),
+        };
+        let sds = || members.iter().map(sd).collect::<Result<Vec<Law>>>();
+        let scales = |scale: Option<f64>| {
+            members.iter().map(|&index| scale.unwrap_or_else(|| self.default_scale(index, 1.0))).collect()
+        };
+        Ok(match &spec.covariance {
+            Some((CovarianceSpec::InverseWishart { df, .. }, place)) if *df <= size as f64 - 1.0 => {
+                return Err(error!(
+                    "an inverse-Wishart prior on {size} coefficients needs `df` above {}",
+                    size - 1
+                )
+                .at(place)
+                .help("raise `df`, or use `huang_wand`"));
+            }
+            Some((CovarianceSpec::InverseWishart { df, scale }, _)) => {
+                CovariancePrior::InverseWishart { df: *df, scales: scales(Some(*scale)) }
+            }
+            Some((CovarianceSpec::HuangWand { df, scale }, _)) => {
+                CovariancePrior::HuangWand { df: *df, scales: scales(*scale) }
+            }
+            Some((CovarianceSpec::Lkj { shape }, _)) => CovariancePrior::Lkj { shape: *shape, sds: sds()? },
+            Some((CovarianceSpec::Diagonal, _)) => CovariancePrior::Diagonal { sds: sds()? },
+            None if spec.is_stated() => CovariancePrior::Lkj { shape: 1.0, sds: sds()? },
+            None => CovariancePrior::HuangWand { df: 2.0, scales: scales(None) },
+        })
+    }
+}
