@@ -3,8 +3,9 @@
 use rayon::prelude::*;
 
 use super::particles::{Particles, Plan};
-use super::stand_in::StandIn;
+
 use super::subject::{Conditional, Subject};
+use super::tuning::Tuning;
 use crate::math::banded::Gaussian;
 use crate::math::random::Stream;
 use crate::model::{Detail, Model, State};
@@ -17,7 +18,7 @@ const TAILS_WITH_BLOCKS: usize = 8;
 /// A stand-in for each unit's likelihood, and the detail that its particles use.
 pub struct Guides<'a> {
     model: &'a Model,
-    units: Vec<(StandIn, Detail)>,
+    units: Vec<(Tuning, Detail)>,
 }
 
 impl<'a> Guides<'a> {
@@ -41,7 +42,7 @@ impl<'a> Guides<'a> {
             }
             let close =
                 unit.has_coarse() && crate::math::stats::variance(&errors).sqrt() < LARGEST_COARSE_ERROR;
-            (tuning.stand_in(model.layout.size()), if close { Detail::Coarse } else { Detail::Exact })
+            (tuning, if close { Detail::Coarse } else { Detail::Exact })
         };
         Self { model, units: (0..model.units.len()).into_par_iter().map(fit).collect() }
     }
@@ -58,8 +59,8 @@ impl<'a> Guides<'a> {
         count: usize,
         stream: &mut Stream,
     ) -> f64 {
-        let (model, unit, (stand_in, detail)) = (self.model, &self.model.units[index], &self.units[index]);
-        let Some(particles) = Particles::new(Conditional { model, unit, detail: *detail, prior }, stand_in)
+        let (model, unit, (tuning, detail)) = (self.model, &self.model.units[index], &self.units[index]);
+        let Some(particles) = Particles::new(Conditional { model, unit, detail: *detail, prior }, tuning)
         else {
             return f64::NEG_INFINITY;
         };

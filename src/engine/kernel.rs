@@ -75,7 +75,7 @@ fn particle_steps(
     } else {
         3
     };
-    if let Some(particles) = Particles::new(*target, &subject.tuning.stand_in(start.len())) {
+    if let Some(particles) = Particles::new(*target, &subject.tuning) {
         for _ in 0..repeats {
             let reach = stream.random::<bool>().then(|| subject.tuning.reach.get());
             let next = particles.run(Some(&vector), Plan { tails, paths: PARTICLES, reach }, stream).vector;
@@ -85,8 +85,9 @@ fn particle_steps(
                     .reach
                     .learn(f64::from(next[tail..] != vector[tail..]) * (1.0 + 1.0 / tails as f64));
             }
-            total.acceptance += next.iter().zip(&vector).filter(|(new, old)| new != old).count() as f64
-                / (repeats * next.len()) as f64;
+            total.acceptance +=
+                next.iter().zip(&vector).filter(|(new, old)| (*new - *old).abs() > 1e-12).count() as f64
+                    / (repeats * next.len()) as f64;
             total.evaluations += if tail == 0 { tails } else { tails * PARTICLES };
             vector = next;
         }

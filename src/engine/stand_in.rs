@@ -1,5 +1,7 @@
 //! Normal stand-ins for subjects' likelihoods, under which the subjects integrate out.
 
+use std::ops::Range;
+
 use nalgebra::{DMatrix, DVector};
 
 use crate::math::banded::{Banded, Gaussian};
@@ -20,21 +22,11 @@ impl StandIn {
         Self { precision: self.precision.clone().scaled(factor), ..self.clone() }
     }
 
-    /// The terms of the log likelihood in these entries, alone or with those from `shared` on. Blocks share no term.
-    pub fn terms(&self, vector: &[f64], entries: std::ops::Range<usize>, shared: usize) -> f64 {
+    /// The terms of the log likelihood in these entries, alone or with those from `shared` on.
+    pub fn terms(&self, vector: &[f64], entries: Range<usize>, shared: usize) -> f64 {
         let deviation = |at: usize| vector[at] - self.centre[at];
-        let pull = |row: usize, columns: std::ops::Range<usize>| {
-            columns.map(|column| self.precision.get(row, column) * deviation(column)).sum::<f64>()
-        };
-        entries
-            .clone()
-            .map(|row| {
-                deviation(row)
-                    * (self.slope[row]
-                        - 0.5 * pull(row, entries.clone())
-                        - pull(row, shared.max(entries.end)..vector.len()))
-            })
-            .sum()
+        let linear: f64 = entries.clone().map(|at| self.slope[at] * deviation(at)).sum();
+        linear - self.precision.half_form(entries, shared, deviation)
     }
 
     /// The subject's posterior under a prior of its leading entries.

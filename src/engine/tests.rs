@@ -123,6 +123,12 @@ fn blocks_keep_their_prior_under_both_kinds_of_kernel() {
         );
     }
     assert_exact(&format!("{common}kind = 'trend'\nparameters = 'a'\nsubject_means = false"), Engine::Pmwg);
+    // A non-decision time that moves is bounded by each block's fastest RT.
+    let bounded = "a = 1.2\nt0 = { prior = 'normal(-1, 0.3)' }\n[population]\ncovariance = 'lkj(3)'\nsd = 'gamma(8, rate = 30)'\n";
+    assert_exact(
+        &format!("{bounded}[[dynamics]]\nover = 'block'\nkind = 'autoregressive'\nsubject_means = false"),
+        Engine::Pmwg,
+    );
 }
 
 #[test]

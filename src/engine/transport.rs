@@ -221,7 +221,7 @@ impl Mover<'_> {
         subjects: &mut [Subject],
         stream: &mut Stream,
     ) -> Option<f64> {
-        let target = NonCentred::new(self.setup, level, subjects);
+        let target = NonCentred::new(self.setup, level, subjects, stream);
         let (start, metric) = (
             Some(target.point(target.start.clone())).filter(Point::is_finite)?,
             target.metric(&self.stand_ins)?,
@@ -232,12 +232,13 @@ impl Mover<'_> {
             step_size: step * (0.6 + 0.6 * random::uniform(stream)),
         };
         let (end, transition) = nuts::step_within(DEEPEST_SHIFT, &hamiltonian, start.clone(), stream);
-        // The prior of a group is a density of the log SDs, and NUTS's target one of the SDs.
-        let (of_sds, of_subject) = target.log_stretch(&end.position);
+        // The prior of a level is a density of its coordinates, and NUTS's target one of its own position.
+        let ((before, _), (after, of_subject)) =
+            (target.log_stretch(&start.position), target.log_stretch(&end.position));
         let carry = |unit: usize, _: &[f64]| (target.carry(&end.position, unit), of_subject);
         self.attempt(
             target.level_at(&end.position),
-            start.log_density - end.log_density - of_sds,
+            start.log_density - end.log_density - (after - before),
             carry,
             level,
             subjects,

@@ -25,7 +25,7 @@ pub struct Tuning {
     /// The likelihood's precision over the unconstrained coordinates.
     information: Banded,
     /// The typical derivative of each entry of the vector by its coordinate.
-    slopes: Vec<f64>,
+    pub slopes: Vec<f64>,
     /// The vector at which the posterior is centred, and the group's pull away from there.
     centre: Vec<f64>,
     tension: Vec<f64>,
@@ -56,7 +56,7 @@ struct Probes {
     /// One matrix for each part of the likelihood.
     information: Vec<DMatrix<f64>>,
     squared_slopes: Vec<f64>,
-    centre: Vec<f64>,
+    position: Vec<f64>,
     tension: Vec<f64>,
 }
 
@@ -158,9 +158,13 @@ impl Tuning {
             return;
         };
         let slopes = target.unit.constrain(&point.position).into_iter().map(|coordinate| coordinate.slope);
-        // The gradient has mean zero, so a Newton step takes noise out of the centre and adds no bias.
+        // The gradient has mean zero, so a Newton step takes noise out of the centre.
         let mut step = point.gradient.clone();
         self.metric(prior, Metric::Dense).solve(&mut step);
+        step.iter_mut()
+            .zip(&target.unit.bounds)
+            .filter(|(_, bounds)| **bounds != Interval::REAL)
+            .for_each(|(step, _)| *step = step.clamp(-2.0, 2.0));
         let mut centre = target.unit.vector(&point.position);
         centre
             .iter_mut()
@@ -172,14 +176,15 @@ impl Tuning {
             count: 0.0,
             information: information.iter().map(|part| part * 0.0).collect(),
             squared_slopes: zeros(),
-            centre: zeros(),
+            position: zeros(),
             tension: zeros(),
         });
         probes.count += 1.0;
         probes.information.iter_mut().zip(information).for_each(|(sum, part)| *sum += part);
         probes.squared_slopes.iter_mut().zip(slopes).for_each(|(sum, slope)| *sum += slope * slope);
         add_scaled(&mut probes.tension, 1.0, &prior.precision.times(&difference(&centre, &prior.mean)));
-        add_scaled(&mut probes.centre, 1.0, &centre);
+        add_scaled(&mut probes.position, 1.0, &point.position);
+        add_scaled(&mut probes.position, 1.0, &step);
     }
 
     /// Replaces the stand-in by the mean of the probes since the last call.
@@ -213,7 +218,7 @@ impl Tuning {
         self.information = information;
         self.slopes =
             mean(probes.squared_slopes).into_iter().map(|square| square.sqrt().max(1e-100)).collect();
-        (self.centre, self.tension) = (mean(probes.centre), mean(probes.tension));
+        (self.centre, self.tension) = (target.unit.vector(&mean(probes.position)), mean(probes.tension));
     }
 
     pub fn relabel(&mut self, from: &[usize]) {
@@ -222,7 +227,7 @@ impl Tuning {
         let mut vectors = vec![&mut self.slopes, &mut self.centre, &mut self.tension];
         if let Some(probes) = &mut self.probes {
             probes.information.iter_mut().for_each(|part| *part = square(part));
-            vectors.extend([&mut probes.squared_slopes, &mut probes.centre, &mut probes.tension]);
+            vectors.extend([&mut probes.squared_slopes, &mut probes.position, &mut probes.tension]);
         }
         vectors.into_iter().for_each(|vector| *vector = relabelled(vector, from));
     }

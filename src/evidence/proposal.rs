@@ -14,7 +14,7 @@ use crate::math::random::{self, Stream};
 use crate::math::stats::{add_scaled, difference};
 use crate::math::student::Student;
 use crate::model::{Level, Model, State};
-use crate::population::{Group, InverseWishart, Scatter};
+use crate::population::{Covariance, Group, InverseWishart, Scatter};
 
 const LEAST_SHARE: f64 = 0.03;
 const MOST_CONDITIONALS: usize = 1000;
@@ -129,7 +129,7 @@ impl<'a> Proposal<'a> {
             let own = self.conditionals.choose(stream)?;
             let covariance = own.law.draw(stream)?;
             let of_mean =
-                covariance.rescaled(&vec![(self.model.units.len() as f64).powf(-0.5); own.mean.len()]);
+                Covariance::from_factor(covariance.factor() / (self.model.units.len() as f64).sqrt())?;
             return Some(Level {
                 group: Some(Group { mean: of_mean.draw_about(own.mean.as_slice(), stream), covariance }),
                 blocks: None,

@@ -112,6 +112,25 @@ impl Banded {
         }
     }
 
+    /// The terms of `x' A x / 2` in these entries, alone or with those from `shared` on.
+    pub fn half_form(&self, entries: Range<usize>, shared: usize, x: impl Fn(usize) -> f64) -> f64 {
+        let entries = entries.start..entries.end.min(self.size);
+        let own = entries.clone().map(|row| {
+            x(row) * (self.along(row, entries.start..row, &x) + 0.5 * self.get(row, row) * x(row))
+        });
+        own.chain(
+            (shared.max(entries.end)..self.size).map(|row| x(row) * self.along(row, entries.clone(), &x)),
+        )
+        .sum()
+    }
+
+    /// The sum of a row's entries left of the diagonal in these columns, each times its `x`.
+    pub fn along(&self, row: usize, columns: Range<usize>, x: impl Fn(usize) -> f64) -> f64 {
+        (columns.start.max(self.first(row))..columns.end)
+            .map(|column| self.values[self.place(row, column)] * x(column))
+            .sum()
+    }
+
     /// The product with a vector.
     pub fn times(&self, vector: &[f64]) -> Vec<f64> {
         let mut product = vec![0.0; self.size];

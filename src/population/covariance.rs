@@ -50,6 +50,10 @@ impl Covariance {
         Self(factor)
     }
 
+    pub fn factor(&self) -> &DMatrix<f64> {
+        &self.0
+    }
+
     pub fn size(&self) -> usize {
         self.0.nrows()
     }
@@ -73,9 +77,9 @@ impl Covariance {
         self.0.row_iter().map(|row| row.norm()).collect()
     }
 
-    /// The covariance after each entry is multiplied by its factor, which may be negative.
-    pub fn rescaled(&self, factors: &[f64]) -> Self {
-        Self(self.0.map_with_location(|row, column, value| factors[row] * value * factors[column].signum()))
+    /// From a lower triangle whose diagonal may be negative.
+    pub fn from_signed_factor(factor: DMatrix<f64>) -> Self {
+        Self(factor.map_with_location(|_, column, value| value * factor[(column, column)].signum()))
     }
 
     pub fn log_determinant(&self) -> f64 {
@@ -275,22 +279,49 @@ impl CovariancePrior {
         }
     }
 
+    /// In a gradient, inverse-Wishart laws act as more vectors, with a diagonal scatter.
+    fn with_pseudo_vectors(&self, inverse_factor: &DMatrix<f64>, mut scatter: Scatter) -> Scatter {
+        let (Self::InverseWishart { df, scales } | Self::HuangWand { df, scales }) = self else {
+            return scatter;
+        };
+        let (mixed, size) = (matches!(self, Self::HuangWand { .. }), scales.len() as f64);
+        scatter.count += df + if mixed { 2.0 * size } else { size + 1.0 };
+        for (index, &scale) in scales.iter().enumerate() {
+            let mixing =
+                || df * (df + size) / (df * inverse_factor.column(index).norm_squared() + scale.powi(-2));
+            scatter.products[(index, index)] += if mixed { mixing() } else { scale };
+        }
+        scatter
+    }
+
+    /// For a full covariance, the gradient of the log density of its Cholesky factor, in the lower triangle.
+    pub fn factor_gradient(&self, covariance: &Covariance) -> DMatrix<f64> {
+        let (size, inverse) = (self.size() as f64, covariance.inverse_factor());
+        let pseudo = self.with_pseudo_vectors(&inverse, Scatter::new(self.size()));
+        let (mut gradient, mut power) =
+            (inverse.tr_mul(&(&inverse * &pseudo.products * inverse.transpose())), -pseudo.count);
+        if let Self::Lkj { shape, sds } = self {
+            power = 2.0 * shape - 2.0;
+            for (row, (law, sd)) in sds.iter().zip(covariance.sds()).enumerate() {
+                gradient.set_row(
+                    row,
+                    &(covariance.0.row(row)
+                        * ((law.log_density_with_slope(sd).1 - (size + power) / sd) / sd)),
+                );
+            }
+        }
+        (0..self.size())
+            .for_each(|row| gradient[(row, row)] += (power + size - row as f64) / covariance.0[(row, row)]);
+        gradient
+    }
+
     /// The gradient by the coordinates of [`CovariancePrior::log_density`] plus the log likelihood of a scatter.
     pub fn gradient(&self, covariance: &Covariance, scatter: &Scatter) -> Vec<f64> {
         let (size, factor, sds) = (self.size(), &covariance.0, covariance.sds());
         let (dimensions, inverse) = (size as f64, covariance.inverse_factor());
-        // Inverse-Wishart laws act as more vectors, with a diagonal scatter.
-        let mut total = scatter.clone();
+        let total = self.with_pseudo_vectors(&inverse, scatter.clone());
         let (power, mut gradient) = match self {
-            Self::InverseWishart { df, scales } | Self::HuangWand { df, scales } => {
-                let mixed = matches!(self, Self::HuangWand { .. });
-                total.count += df + if mixed { 2.0 * dimensions } else { dimensions + 1.0 };
-                for (index, &scale) in scales.iter().enumerate() {
-                    let mixing = || {
-                        df * (df + dimensions) / (df * inverse.column(index).norm_squared() + scale.powi(-2))
-                    };
-                    total.products[(index, index)] += if mixed { mixing() } else { scale };
-                }
+            Self::InverseWishart { .. } | Self::HuangWand { .. } => {
                 (0.5 * dimensions, vec![dimensions + 1.0; size])
             }
             Self::Lkj { sds: laws, .. } | Self::Diagonal { sds: laws } => {
