@@ -110,7 +110,7 @@ class Bench:
     def lba(self, draws: int) -> Iterator[Row]:
         """The static LBA against NumPyro."""
         theirs = figure("ESS per CPU s", self.jax("m1", 100, draws))
-        for engine in ["hmc", "nuts"]:
+        for engine in ["hmc", "nuts", "pmwg"]:
             ours = self.efficiency("lba_static", draws, "--engine", engine)
             job = f"`lba_static`, {engine}, ESS per CPU s at {draws:,} draws"
             yield Row(job, f"{ours:.0f}", f"NumPyro {theirs:.1f}", ours / theirs)

@@ -159,10 +159,11 @@ pub fn apply(operator: &str, left: f64, right: f64) -> Result<f64> {
     })
 }
 
+type Function = fn(f64) -> f64;
+
 impl Call {
     /// The function of one number that this calls, and its argument.
-    pub fn arithmetic(&self) -> Result<(fn(f64) -> f64, &Expression)> {
-        type Function = fn(f64) -> f64;
+    pub fn arithmetic(&self) -> Result<(Function, &Expression)> {
         const FUNCTIONS: [(&str, Function); 7] = [
             ("I", std::convert::identity),
             ("log", f64::ln),

@@ -3,7 +3,7 @@
     DRIFTWALK_DATA=folder python validation/real_data.py [BINARY]
 
 Each fit must converge, with every group mean within four combined Monte Carlo errors of
-tests/reference/posteriors.json.
+tests/reference/posteriors.json, and its log evidence within 0.3 where that is known.
 """
 
 import json
@@ -28,7 +28,10 @@ def check(binary: str, model: str, data: Path, reference: dict) -> bool:
         run = Path(scratch) / "run"
         fit = [binary, "fit", str(ROOT / "examples" / f"{model}.toml"), "--data", str(data), "--out", str(run)]
         subprocess.run(fit, check=True, stdout=subprocess.DEVNULL)
-        summary = json.loads(subprocess.check_output([binary, "summary", str(run), "--json"]))
+        summary, evidence = (
+            json.loads(subprocess.check_output([binary, command, str(run), "--json"]))
+            for command in ["summary", "evidence"]
+        )
     estimates = {parameter["name"]: parameter for parameter in summary["parameters"]}
     gap = max(
         abs(own["mean"] - known["mean"]) / math.hypot(own["mcse_mean"], known["mcse"])
@@ -36,7 +39,9 @@ def check(binary: str, model: str, data: Path, reference: dict) -> bool:
         for own in [estimates[f"mu[{name}]"]]
     )
     print(f"{model}: converged in {summary['draws']} draws a chain; largest gap {gap:.1f} Monte Carlo errors")
-    return bool(gap <= 4)
+    miss = evidence["log_evidence"] - reference.get("log_evidence", evidence["log_evidence"])
+    print(f"  log evidence {evidence['log_evidence']:.2f} ({evidence['standard_error']:.2f}), off by {miss:.2f}")
+    return bool(gap <= 4 and abs(miss) <= 0.3)
 
 
 def main() -> None:

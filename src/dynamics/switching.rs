@@ -73,11 +73,11 @@ pub struct Transitions {
 impl Transitions {
     pub fn new(states: usize, parameters: &[f64]) -> Self {
         let mut matrix = Matrix::default();
-        for from in 0..states {
+        for (from, row) in matrix.iter_mut().enumerate().take(states) {
             let weight = |to| if states > 2 { parameters[weight_index(states, from, to)] } else { 1.0 };
             let total: f64 = (0..states).filter(|&to| to != from).map(weight).sum();
-            for to in 0..states {
-                matrix[from][to] =
+            for (to, entry) in row.iter_mut().enumerate().take(states) {
+                *entry =
                     if to == from { parameters[from] } else { (1.0 - parameters[from]) * weight(to) / total };
             }
         }

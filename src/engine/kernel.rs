@@ -92,9 +92,10 @@ fn particle_steps(
             vector = next;
         }
     }
-    let moved =
-        (vector != start).then(|| target.point(target.unit.position(&vector))).filter(Point::is_finite);
-    (moved.unwrap_or_else(|| target.with_group(&subject.local)), total)
+    let position =
+        if vector == start { subject.local.position.clone() } else { target.unit.position(&vector) };
+    let point = if lesson.probe { target.point(position) } else { target.without_gradient(position) };
+    (if point.is_finite() { point } else { target.with_group(&subject.local) }, total)
 }
 
 /// The kernels are reversible, so their result under the coarse likelihood is a Metropolis proposal for the

@@ -150,16 +150,30 @@ impl Conditional<'_> {
         (|position: &[f64], gradient: &mut [f64]| self.density(position, gradient, false)).point(position)
     }
 
+    /// A point of this target whose gradient is not the likelihood's, for a kernel that reads none.
+    pub fn without_gradient(&self, position: Vec<f64>) -> Point {
+        let local = Point {
+            log_density: self.local_value(&position, self.detail),
+            gradient: vec![0.0; position.len()],
+            position,
+        };
+        self.add_group(local, 1.0)
+    }
+
+    fn local_value(&self, position: &[f64], detail: Detail) -> f64 {
+        let vector = self.unit.vector(position);
+        self.model.log_likelihood(&self.unit.series, detail, &vector, None)
+            + self.model.log_own_priors(&vector)
+            + self.unit.log_jacobian(position)
+    }
+
     /// By how much the true log likelihood exceeds this target's at a local point.
     pub fn excess(&self, local: &Point) -> f64 {
         if self.detail == Detail::Exact {
-            return 0.0;
+            0.0
+        } else {
+            self.local_value(&local.position, Detail::Exact) - local.log_density
         }
-        let vector = self.unit.vector(&local.position);
-        self.model.log_likelihood(&self.unit.series, Detail::Exact, &vector, None)
-            + self.model.log_own_priors(&vector)
-            + self.unit.log_jacobian(&local.position)
-            - local.log_density
     }
 
     fn add_group(&self, mut point: Point, sign: f64) -> Point {

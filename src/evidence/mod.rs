@@ -8,3 +8,6 @@ mod proposal;
 
 pub use loo::{Loo, loo};
 pub use marginal::{Estimator, Evidence, EvidenceOptions, estimate};
+
+#[cfg(test)]
+mod tests;

@@ -2,8 +2,11 @@
 
 use std::f64::consts::PI;
 
-/// The nodes and weights of the `count`-point rule on (0, 1), by Newton's method on the Legendre recurrence.
-pub fn gauss_legendre(count: usize) -> Vec<(f64, f64)> {
+/// Nodes with their weights.
+pub type Rule = Vec<(f64, f64)>;
+
+/// The `count`-point rule on (0, 1), by Newton's method on the Legendre recurrence.
+pub fn gauss_legendre(count: usize) -> Rule {
     let n = count as f64;
     let legendre = |x: f64| {
         let (before, value) = (1..count).fold((1.0, x), |(before, value), k| {

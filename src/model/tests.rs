@@ -37,10 +37,12 @@ const DDM: &str = "family = 'ddm'
 fn gradients_match_finite_differences() {
     let dynamics = [
         "",
+        "dynamics = { kind = 'trend', over = 'block', parameters = 'v' }",
         "dynamics = { kind = 'switching' }",
         "dynamics = { kind = 'switching', states = 3, parameters = ['v', 't0'] }",
     ];
     for (base, dynamics) in itertools::iproduct!([LBA, DDM], dynamics) {
+        let base = if dynamics.contains("block") { base.replace("complete", "partial") } else { base.into() };
         let mut model = simulated(&format!("{base}\n{dynamics}"), 2, 300, &[]);
         // Missing trials and trials that are the same take their own paths.
         for row in (0..590).step_by(29) {
@@ -127,6 +129,26 @@ fn a_missing_trial_keeps_its_place_in_time() {
         likelihood("1,upper,0.5\n1,lower,0.6", 0.82),
         epsilon = 1e-12
     );
+}
+
+#[test]
+fn a_trial_left_out_is_predicted_from_all_others() {
+    let mut model = simulated(
+        "family = 'ddm'\ndynamics = { kind = 'switching' }",
+        1,
+        40,
+        &[("t0[1]", 0.2), ("t0[2]", 0.6), ("a", 1.0)],
+    );
+    let point = [0.0, 1.0, 0.2f64.ln(), 0.0, -1.0, 0.6f64.ln(), 0.8, 0.7];
+    let likelihood =
+        |model: &Model| model.log_likelihood(&model.units[0].series, Detail::Exact, &point, None);
+    let (whole, pointwise) = (likelihood(&model), model.pointwise(&model.units[0].series[0], &point));
+    for (row, expected) in pointwise.into_iter().enumerate() {
+        let outcome = std::mem::replace(&mut model.trials.outcomes[row], Outcome::Missing);
+        model.units = model.build_units().unwrap();
+        assert_relative_eq!(whole - likelihood(&model), expected, epsilon = 1e-9);
+        model.trials.outcomes[row] = outcome;
+    }
 }
 
 #[test]

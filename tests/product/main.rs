@@ -1,6 +1,7 @@
 //! The product as its users meet it: through the command line and the public library.
 
 mod commands;
+mod comparison;
 mod extension;
 mod files;
 mod messages;

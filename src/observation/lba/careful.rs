@@ -14,13 +14,13 @@ use std::sync::LazyLock;
 use super::SET;
 use crate::math::elementary::log_sum_exp;
 use crate::math::normal::{ln_cdf, ln_pdf};
-use crate::math::quadrature::gauss_legendre;
+use crate::math::quadrature::{Rule, gauss_legendre};
 
 /// Mass further than this below the peak, in log density, is left out.
 const DEPTH: f64 = 40.0;
 
 /// Rules, each with the largest fall in log density that it integrates to full accuracy.
-static RULES: LazyLock<[(f64, Vec<(f64, f64)>); 3]> = LazyLock::new(|| {
+static RULES: LazyLock<[(f64, Rule); 3]> = LazyLock::new(|| {
     [(1e-3, 5), (1.0, 12), (f64::INFINITY, 48)].map(|(fall, count)| (fall, gauss_legendre(count)))
 });
 
