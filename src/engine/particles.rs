@@ -44,8 +44,8 @@ pub struct Particles<'a> {
     /// For each entry, the coordinate of the stand-in's centre, and the straightened entry's slope by that.
     tangents: Vec<(f64, f64)>,
     posterior: Gaussian,
-    /// The ways to rename the states, if the likelihood is to be summed over them.
-    relabellings: Vec<Vec<usize>>,
+    /// Relabellings of the states. A vector that any of them brings nearer the stand-in has no weight.
+    rivals: &'a [Vec<usize>],
 }
 
 /// A vector, with the log of an estimate of the subject's evidence.
@@ -78,13 +78,7 @@ impl<'a> Particles<'a> {
         let stand_in = tuning.stand_in(target.unit.bounds.len()).widened(TEMPERING);
         let tangents =
             target.unit.position(&stand_in.centre).into_iter().zip(tuning.slopes.iter().copied()).collect();
-        Some(Self {
-            target,
-            tangents,
-            posterior: stand_in.posterior(target.prior)?,
-            stand_in,
-            relabellings: Vec::new(),
-        })
+        Some(Self { target, tangents, posterior: stand_in.posterior(target.prior)?, stand_in, rivals: &[] })
     }
 
     fn straighten(&self, vector: &[f64]) -> Both {
@@ -130,25 +124,19 @@ impl<'a> Particles<'a> {
         form(&own.straight_gap, &later.straight_gap) - form(&own.true_gap, &later.true_gap)
     }
 
-    /// Keeps particles to the labelling nearest the stand-in, and sums the prior over all labellings. The
-    /// likelihood is the same in each, so the evidence is that of the whole symmetric model.
-    pub fn over_all_labellings(self) -> Self {
-        Self {
-            relabellings: Some(self.target.model.layout.relabellings())
-                .filter(|all| all.len() > 1)
-                .unwrap_or_default(),
-            ..self
-        }
+    /// Keeps particles to the vectors that none of these relabellings brings nearer the stand-in.
+    pub fn apart_from(self, rivals: &'a [Vec<usize>]) -> Self {
+        Self { rivals, ..self }
     }
 
-    /// The labelling of a vector that is nearest the stand-in.
-    pub fn nearest_labelling(&self, vector: &[f64]) -> Vec<f64> {
-        let fit = |vector: &Vec<f64>| self.stand_in.log_likelihood(vector);
-        self.relabellings
-            .iter()
-            .map(|from| relabelled(vector, from))
-            .max_by(|a, b| fit(a).total_cmp(&fit(b)))
-            .unwrap_or_else(|| vector.to_vec())
+    /// The log evidence under the stand-in.
+    pub fn approximate_evidence(&self) -> f64 {
+        self.stand_in.log_marginal(self.target.prior, &self.posterior)
+    }
+
+    pub fn admits(&self, vector: &[f64]) -> bool {
+        let fit = |vector: &[f64]| self.stand_in.log_likelihood(vector);
+        self.rivals.iter().all(|from| fit(&relabelled(vector, from)) < fit(vector))
     }
 
     /// Draws a vector in proportion to its weight. A `retained` vector is one of the particles.
@@ -188,27 +176,17 @@ impl<'a> Particles<'a> {
         let log_mean = log_sum_exp(&log_weights) - (plan.tails as f64).ln();
         Outcome {
             vector: candidates.swap_remove(random::pick(stream, &log_weights)).0,
-            log_evidence: log_mean + self.stand_in.log_marginal(self.target.prior, &self.posterior),
+            log_evidence: log_mean + self.approximate_evidence(),
         }
     }
 
     /// The tail's own priors, and the likelihood if there are no blocks.
     fn tail_potential(&self, vector: &[f64]) -> f64 {
-        let Conditional { model, unit, detail, prior } = self.target;
-        let mut total = model.log_own_priors(vector);
-        if !self.relabellings.is_empty() {
-            if self.nearest_labelling(vector) != vector {
-                return f64::NEG_INFINITY;
-            }
-            total += log_sum_exp(
-                &self
-                    .relabellings
-                    .iter()
-                    .map(|from| prior.log_density(&relabelled(vector, from)))
-                    .collect_vec(),
-            ) - prior.log_density(vector);
+        let Conditional { model, unit, detail, .. } = self.target;
+        if !self.admits(vector) {
+            return f64::NEG_INFINITY;
         }
-        total
+        model.log_own_priors(vector)
             + if model.blocks.is_none() {
                 model.log_likelihood(&unit.series, detail, vector, None)
             } else {

@@ -104,6 +104,9 @@ impl Layout {
 
     /// Every relabelling, beginning with the one that changes nothing.
     pub fn relabellings(&self) -> Vec<Vec<usize>> {
+        if !self.switches() {
+            return vec![(0..self.size()).collect()];
+        }
         (0..self.states()).permutations(self.states()).map(|order| self.relabelling(&order)).collect()
     }
 }
