@@ -14,7 +14,8 @@ pub struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    pub(crate) fn new(values: &'a [f64], sources: &'a [usize], length: usize) -> Self {
+    /// Column `c` is the `sources[c]`-th stretch of `length` values.
+    pub fn new(values: &'a [f64], sources: &'a [usize], length: usize) -> Self {
         Self { values, sources, length, level: lanes::level() }
     }
 
