@@ -68,8 +68,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let text = include_str!("lba_static.toml").replace("\"lba\"", "\"clamped\"");
     let file = ModelFile::parse("the model", &text, &Families::default().with("clamped", build))?;
     let data = Table::read(path.as_ref(), &file.column_names())?;
-    let options = FitOptions { minutes: Some(2.0), ..FitOptions::default() };
-    let run = driftwalk::fit(Model::new(file, data)?, &options, &Silent)?;
+
+    let run = driftwalk::fit(Model::new(file, data)?, &FitOptions::default(), &Silent)?;
     let options = EvidenceOptions { standard_error: 0.2, minutes: 1.0, ..EvidenceOptions::default() };
     print!("{}\n{}", run.summary(), run.evidence(&options)?);
     Ok(())

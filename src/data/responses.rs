@@ -1,5 +1,7 @@
 //! Working out the set of responses, each row's response, and the response that its stimulus calls for.
 
+use itertools::Itertools;
+
 use super::cell;
 use super::roles::{Needs, Roles};
 use super::table::{Column, Factor, Table};
@@ -8,6 +10,8 @@ use crate::error::{Result, error, list};
 const MOST_RESPONSES: usize = 32;
 /// With no stimulus to vouch for it, a third response rarer than this is taken for a slip.
 const RAREST_RESPONSE: f64 = 0.005;
+/// A mark for no response on more than this share of the rows that have an RT is taken for a response.
+const MOST_UNANSWERED: f64 = 0.1;
 /// Pairs of codes in which one implies the other. The first two say for themselves which is upper.
 const PAIRS: [[&str; 2]; 3] = [["upper", "lower"], ["correct", "error"], ["1", "0"]];
 
@@ -52,14 +56,18 @@ impl Responses {
 
         let (mut given, origin) = match (response, accuracy) {
             (Some(column), _) => {
-                let answers: std::collections::HashSet<&str> =
-                    (0..table.len()).filter(|&row| timed(row)).map(|row| column.text(row)).collect();
-                (
-                    table.categories(column, declared, |text| {
-                        cell::is_blank(text) || !answers.contains(text)
-                    })?,
-                    Origin::ResponseColumn,
-                )
+                let answers = (0..table.len()).filter(|&row| timed(row)).map(|row| column.text(row)).counts();
+                let total: usize = answers.values().sum();
+                // A mark for no response, such as a full stop, can also be the key that was pressed.
+                let is_key = |text: &str, count: usize| {
+                    count as f64 > MOST_UNANSWERED * total as f64
+                        || stimulus.as_ref().is_some_and(|factor| factor.find(text).is_some())
+                };
+                let missing = |text: &str| {
+                    cell::is_missing(text)
+                        || answers.get(text).is_none_or(|&count| cell::is_blank(text) && !is_key(text, count))
+                };
+                (table.categories(column, declared, missing)?, Origin::ResponseColumn)
             }
             (None, Some((column, is_correct))) => {
                 let rows = correctness(table, column, is_correct)?

@@ -80,6 +80,14 @@ fn milliseconds_are_converted_and_long_tasks_pass() {
 }
 
 #[test]
+fn a_full_stop_is_a_response_where_it_is_a_key() {
+    let desk = Desk::new();
+    desk.write("model.toml", "family = 'ddm'\ndata = { upper = 'z' }")
+        .write("data.csv", "subject,response,rt\n1,z,0.4\n1,.,0.5\n1,None,\n");
+    assert!(desk.expect(0, "check model.toml --data data.csv").contains("`z` (1), `.` (1)"));
+}
+
+#[test]
 fn coefficients_are_named_by_their_levels_and_terms() {
     let data = "subject,cue,side,x,block,stimulus,response,rt\n".to_string()
         + &(0..48)
