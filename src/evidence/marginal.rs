@@ -282,10 +282,9 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
     }
     let (key, started, allowed) =
         (Key::new(options.seed), Instant::now(), Duration::from_secs_f64(60.0 * options.minutes));
-    let states: Vec<State> = draws
-        .spread(MOST_DRAWS)
-        .map(|row| Ok(State { level: model.level_of(&row)?, units: model.units_of(&row) }))
-        .collect::<Result<_>>()?;
+    let mut stream = key.named("draws").stream();
+    let states: Vec<State> =
+        draws.spread(MOST_DRAWS).map(|row| model.state_of(&row, &mut stream)).collect::<Result<_>>()?;
     let guiding = states
         .iter()
         .step_by(states.len() / GUIDING_DRAWS)

@@ -12,6 +12,7 @@ use super::{Detail, Model};
 use crate::draws::{Axis, Variable};
 use crate::dynamics::switching::weight_index;
 use crate::error::{Result, error};
+use crate::math::random::{self, Stream};
 use crate::population::{Covariance, CovariancePrior, Group};
 use crate::prior::Link;
 
@@ -275,6 +276,19 @@ impl Model {
             units[unit][coordinate] = self.link_of(coordinate).apply(value);
         }
         units
+    }
+
+    /// A row of draws as a draw of the whole posterior. The sums of the weights of leaving are not recorded. No
+    /// data bear on them, so they come from their prior.
+    pub(crate) fn state_of(&self, row: &[f64], stream: &mut Stream) -> Result<State> {
+        let (mut units, states) = (self.units_of(row), self.layout.states());
+        for unit in units.iter_mut().filter(|_| states > 2) {
+            for weights in unit[self.layout.slots.len() + states..].chunks_mut(states - 1) {
+                let sum = random::gamma(stream, weights.len() as f64);
+                weights.iter_mut().for_each(|weight| *weight *= sum);
+            }
+        }
+        Ok(State { level: self.level_of(row)?, units })
     }
 
     /// Each subject's parameters on their link scales, from a draw with the columns of [`Model::variables`].
