@@ -52,7 +52,7 @@ impl Responses {
         // A column of items can have more levels than a factor may; it then names no responses.
         let stimulus =
             stimulus.unwrap_or_else(|_| Some(Factor { levels: Vec::new(), rows: vec![None; table.len()] }));
-        let declared = roles.levels_of(roles.name("response")).or(roles.levels_of("response"));
+        let declared = roles.responses();
 
         let (mut given, origin) = match (response, accuracy) {
             (Some(column), _) => {

@@ -72,6 +72,11 @@ impl Roles {
             .help(format!("under [data], set `{role} = \"…\"` to one of {}", list(table.names())))
     }
 
+    /// The declared responses, under their column's name or their role's.
+    pub fn responses(&self) -> Option<&Levels> {
+        self.levels_of(self.name("response")).or(self.levels_of("response"))
+    }
+
     /// The levels declared for a column.
     pub fn levels_of(&self, name: &str) -> Option<&Levels> {
         self.levels.iter().find(|levels| same_name(&levels.column.text, name))

@@ -211,15 +211,21 @@ impl Model {
     pub(crate) fn level_at(&self, coordinates: &[f64]) -> Level {
         let mut rest = coordinates.iter().copied();
         let mut take = |count: usize| rest.by_ref().take(count).collect_vec();
-        let count = |prior: &CovariancePrior| prior.size() + prior.pairs().len();
+
         let group = self.population.as_ref().map(|population| Group {
             mean: take(population.size()),
-            covariance: Covariance::from_coordinates(population.size(), &take(count(&population.covariance))),
+            covariance: Covariance::from_coordinates(
+                population.size(),
+                &take(population.covariance.coordinate_count()),
+            ),
         });
         let blocks = self.blocks.as_ref().map(|blocks| BlockLevel {
             trend: take(blocks.trend.0.len()),
             persistence: take(blocks.persistence.0.len()),
-            covariance: Covariance::from_coordinates(blocks.course.width, &take(count(&blocks.covariance))),
+            covariance: Covariance::from_coordinates(
+                blocks.course.width,
+                &take(blocks.covariance.coordinate_count()),
+            ),
         });
         Level { group, blocks }
     }

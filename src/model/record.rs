@@ -191,15 +191,14 @@ impl Model {
 
     /// The number of columns that describe what subjects share. They come first.
     pub(crate) fn shared_columns(&self) -> usize {
-        let count = |prior: &CovariancePrior| prior.size() + prior.pairs().len();
         let of_blocks = self.blocks.as_ref().map_or(0, |blocks| {
-            blocks.trend.0.len() + blocks.persistence.0.len() + count(&blocks.covariance)
+            blocks.trend.0.len() + blocks.persistence.0.len() + blocks.covariance.coordinate_count()
         });
         of_blocks
             + self
                 .population
                 .as_ref()
-                .map_or(0, |population| population.size() + count(&population.covariance))
+                .map_or(0, |population| population.size() + population.covariance.coordinate_count())
     }
 
     pub(crate) fn columns(&self) -> usize {

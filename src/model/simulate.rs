@@ -71,7 +71,7 @@ impl ModelFile {
         if self.roles.stated("block").is_some() {
             table.set(self.roles.name("block"), rows().map(|_| 1))?;
         }
-        let declared = self.roles.levels_of(self.roles.name("response")).or(self.roles.levels_of("response"));
+        let declared = self.roles.responses();
         let responses = match (declared, &self.roles.upper) {
             (Some(declared), _) => declared.names.clone(),
             (None, _) if structure == Structure::Race => vec!["1".into(), "2".into()],

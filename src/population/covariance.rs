@@ -173,6 +173,11 @@ impl CovariancePrior {
         (0..if self.is_diagonal() { 0 } else { self.size() }).tuple_combinations().collect()
     }
 
+    /// How many numbers a covariance has: its SDs and its correlations.
+    pub fn coordinate_count(&self) -> usize {
+        self.size() + self.pairs().len()
+    }
+
     /// A typical SD for each entry.
     pub fn typical_sds(&self) -> Vec<f64> {
         match self {
