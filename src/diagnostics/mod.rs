@@ -4,6 +4,9 @@
 //! The tests pin them to ArviZ.
 
 mod effective;
+mod modes;
+
+pub(crate) use modes::assign as assign_modes;
 
 use serde::{Deserialize, Serialize};
 

@@ -94,6 +94,13 @@ impl Draws {
         self.names().iter().position(|known| known == name).map(|column| self.column(column))
     }
 
+    /// Adds a variable from its values, chain after chain.
+    pub(crate) fn add_scalar(&mut self, name: &str, values: Vec<f64>) {
+        let chains = values.chunks(self.length());
+        self.traces.iter_mut().zip(chains).for_each(|(trace, values)| trace.0.push(values.to_vec()));
+        self.variables.push(Variable::new(name, Vec::new()));
+    }
+
     pub(crate) fn column(&self, column: usize) -> Vec<&[f64]> {
         self.traces.iter().map(|trace| trace.0[column].as_slice()).collect()
     }

@@ -49,10 +49,14 @@ impl Course {
         DMatrix::from_column_slice(self.width, self.powers.len(), trend) * self.basis.transpose()
     }
 
+    /// How far from its diagonal a path's precision reaches.
+    pub fn bandwidth(&self, persists: bool) -> usize {
+        (1 + usize::from(persists)) * self.width - 1
+    }
+
     /// The precision of a path's noise. With no `persistence`, blocks are independent.
     pub fn precision(&self, innovation: &DMatrix<f64>, persistence: &[f64]) -> Banded {
-        let mut precision =
-            Banded::zeros(self.size(), if persistence.is_empty() { 1 } else { 2 } * self.width - 1);
+        let mut precision = Banded::zeros(self.size(), self.bandwidth(!persistence.is_empty()));
         let kept = |index: usize| persistence.get(index).copied().unwrap_or(0.0);
         let cross = innovation.map_with_location(|_, column, value| -value * kept(column));
         let inner =
@@ -81,6 +85,30 @@ pub fn innovations(noise: &DMatrix<f64>, persistence: &[f64]) -> DMatrix<f64> {
         Some(kept) if block > 0 => value - kept * noise[(entry, block - 1)],
         _ => value,
     })
+}
+
+/// The noise that independent steps add up to.
+pub fn accumulated(mut steps: DMatrix<f64>, persistence: &[f64]) -> DMatrix<f64> {
+    for (block, (entry, kept)) in itertools::iproduct!(1..steps.ncols(), persistence.iter().enumerate()) {
+        steps[(entry, block)] += kept * steps[(entry, block - 1)];
+    }
+    steps
+}
+
+/// Turns a gradient by the noise into one by its steps, and adds that by the persistences to `by_persistence`.
+pub fn accumulated_slopes(
+    mut slopes: DMatrix<f64>,
+    noise: &DMatrix<f64>,
+    persistence: &[f64],
+    by_persistence: &mut [f64],
+) -> DMatrix<f64> {
+    for (block, (entry, kept)) in
+        itertools::iproduct!((1..noise.ncols()).rev(), persistence.iter().enumerate())
+    {
+        by_persistence[entry] += slopes[(entry, block)] * noise[(entry, block - 1)];
+        slopes[(entry, block - 1)] += kept * slopes[(entry, block)];
+    }
+    slopes
 }
 
 /// The likelihood of the persistences, as the precision and the pull of a normal one.

@@ -84,8 +84,9 @@ impl Transitions {
         Self { states, matrix, slopes: Matrix::default() }
     }
 
-    /// Adds the derivatives by the chain's parameters, for all series smoothed so far.
-    pub fn add_gradient(&self, parameters: &[f64], gradient: &mut [f64]) {
+    /// The derivatives by the chain's parameters, for all series smoothed so far.
+    pub fn gradient(&self, parameters: &[f64]) -> Vec<f64> {
+        let mut gradient = vec![0.0; parameters.len()];
         for from in 0..self.states {
             let others = || (0..self.states).filter(|&to| to != from);
             let place = |to| weight_index(self.states, from, to);
@@ -97,6 +98,7 @@ impl Transitions {
                 gradient[place(to)] += (1.0 - parameters[from]) * (self.slopes[from][to] - leaving) / total;
             }
         }
+        gradient
     }
 
     /// The states of a series of trials.
@@ -234,7 +236,7 @@ mod tests {
                 let paths = paths.filter(|path| state.is_none_or(|state| path[trial + 1] == state));
                 paths.map(|path| (0..seen).map(|t| step(&path, t)).product::<f64>() / states as f64).sum()
             };
-            let (mut probabilities, mut gradient) = (densities.clone(), vec![0.0; parameters.len()]);
+            let mut probabilities = densities.clone();
             for (conditioning, seen) in [(Conditioning::Filtering, 3), (Conditioning::Smoothing, TRIALS)] {
                 chain = Transitions::new(states, &parameters);
                 let posterior =
@@ -250,8 +252,8 @@ mod tests {
                     epsilon = 1e-10
                 );
             }
-            chain.add_gradient(&parameters, &mut gradient);
-            for (index, slope) in gradient.into_iter().enumerate() {
+
+            for (index, slope) in chain.gradient(&parameters).into_iter().enumerate() {
                 let [down, up] = [-1e-6, 1e-6].map(|step| {
                     let mut moved = parameters.clone();
                     moved[index] += step;

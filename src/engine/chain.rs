@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::kernel::move_subject;
+use super::modes::{Atlas, Pools};
 use super::subject::{Conditional, Subject};
 use super::transport::Transport;
 use super::{Engine, Metric, labels};
@@ -21,6 +22,8 @@ pub struct Setup<'a> {
     pub metric: Metric,
     /// Whether there are threads to spare for a chain's subjects.
     pub parallel: bool,
+    /// Under switching, the modes that warm-up has found.
+    pub atlas: Option<&'a Atlas<'a>>,
 }
 
 impl Setup<'_> {
@@ -77,6 +80,8 @@ pub struct Chain {
     pub level: Level,
     pub subjects: Vec<Subject>,
     pub transport: Transport,
+    #[serde(skip)]
+    pub pools: Pools,
 }
 
 impl Chain {
@@ -93,17 +98,35 @@ impl Chain {
         State { level: self.level.clone(), units: self.vectors(model) }
     }
 
+    /// Renames the states of the whole chain.
+    pub fn relabel(&mut self, from: &[usize]) {
+        let mut state = State { level: self.level.clone(), units: Vec::new() };
+        state.relabel(from);
+        self.level = state.level;
+        self.subjects.iter_mut().for_each(|subject| subject.relabel(from, true));
+    }
+
     /// Updates every subject, then the group level, then both together. Returns what each subject's kernel did.
     pub fn sweep(&mut self, setup: &Setup<'_>, lesson: Lesson) -> Result<Vec<Transition>> {
-        let (key, prior) = (self.key.branch(self.sweeps), setup.model.prior(&self.level)?);
+        let key = self.key.branch(self.sweeps);
         self.sweeps += 1;
+        if let Some(atlas) = setup.atlas {
+            let moved = self.jump(setup, atlas, key.named("jump"))?;
+            if lesson.step_sizes {
+                self.transport.note_jump(moved);
+            }
+        }
+        let prior = setup.model.prior(&self.level)?;
         let transitions = setup.each(&mut self.subjects, |unit, subject| {
+            let (target, mut stream) =
+                (setup.conditional(unit, subject.detail, &prior), key.branch(unit).stream());
             move_subject(
                 setup,
-                &setup.conditional(unit, subject.detail, &prior),
+                &target,
+                setup.atlas.map(|atlas| &atlas.charts[unit]),
                 subject,
                 lesson,
-                &mut key.branch(unit).stream(),
+                &mut stream,
             )
         });
         let mut stream = key.stream();
@@ -140,7 +163,7 @@ impl Chain {
             if let Some(from) =
                 labels::exchange(model, group, conjugate.as_ref(), &mut scatter, vector, stream)
             {
-                subject.relabel(&from);
+                subject.relabel(&from, !self.pools.are_drawn());
             }
         }
         population.update(group, &scatter, conjugate, stream);

@@ -2,10 +2,12 @@
 
 use rand::RngExt;
 
-use super::Engine;
 use super::chain::{Lesson, Setup};
+use super::modes::Chart;
 use super::particles::{Particles, Plan};
 use super::subject::{Conditional, Subject};
+use super::{Engine, Metric};
+use crate::math::banded::Factor;
 use crate::math::interval::Interval;
 use crate::math::random::{self, Stream};
 use crate::model::Detail;
@@ -28,13 +30,14 @@ const PARTICLES: usize = 12;
 fn hamiltonian_steps(
     setup: &Setup<'_>,
     target: &Conditional<'_>,
+    metric: Option<Factor>,
     subject: &mut Subject,
     repeats: usize,
     lesson: Lesson,
     stream: &mut Stream,
 ) -> (Point, Transition) {
     let tuning = &mut subject.tuning;
-    let metric = tuning.metric(target.prior, setup.metric);
+    let metric = metric.unwrap_or_else(|| tuning.metric(target.prior, setup.metric));
     let step_size = tuning.step.get() * JITTER.at(random::uniform(stream));
     let hamiltonian = Hamiltonian { target, metric: &metric, step_size };
     let (mut point, mut total) = (target.with_group(&subject.local), Transition::default());
@@ -100,18 +103,28 @@ fn particle_steps(
 
 /// The kernels are reversible, so their result under the coarse likelihood is a Metropolis proposal for the
 /// true one, with the ratio of the two as its acceptance ratio (Liu 2001, section 9.4).
+///
+/// With a `chart`, the metric is that of a mode near the subject. Its choice is then a part of the acceptance ratio.
 pub fn move_subject(
     setup: &Setup<'_>,
     target: &Conditional<'_>,
+    chart: Option<&Chart<'_>>,
     subject: &mut Subject,
     lesson: Lesson,
     stream: &mut Stream,
 ) -> Transition {
     let checked = target.detail == Detail::Coarse && !lesson.rough;
     let repeats = if checked { COARSE_TRANSITIONS } else { 1 };
+    let choice =
+        chart.filter(|_| setup.engine != Engine::Pmwg && setup.metric == Metric::Dense).map(|chart| {
+            let log_choices = chart.log_choices(&subject.local.position);
+            let term = random::pick(stream, &log_choices);
+            (chart, term, log_choices[term])
+        });
+    let metric = choice.and_then(|(chart, term, _)| chart.metric(term, target.prior));
     let (point, total) = match setup.engine {
         Engine::Pmwg => particle_steps(target, subject, repeats, lesson, stream),
-        _ => hamiltonian_steps(setup, target, subject, repeats, lesson, stream),
+        _ => hamiltonian_steps(setup, target, metric, subject, repeats, lesson, stream),
     };
     let tuning = &mut subject.tuning;
     if lesson.probe {
@@ -124,7 +137,11 @@ pub fn move_subject(
     }
     let local = target.without_group(point);
     if !checked {
-        subject.place(local, None);
+        if choice.is_none_or(|(chart, term, before)| {
+            random::accept(stream, chart.log_choices(&local.position)[term] - before)
+        }) {
+            subject.place(local, None);
+        }
         return total;
     }
     let excess = target.excess(&local);

@@ -7,8 +7,8 @@ use rand::seq::SliceRandom;
 
 use crate::math::banded::Banded;
 use crate::math::random::{self, Stream};
-use crate::math::stats::{self, difference, dot};
-use crate::model::{Model, State, relabelled};
+use crate::math::stats::{self, difference, dot, permuted};
+use crate::model::{Model, State};
 use crate::population::{Group, InverseWishart, Scatter};
 
 /// A Metropolis step that renames one subject's states, which leaves its likelihood alone. If it is
@@ -31,7 +31,7 @@ pub fn exchange(
         return None;
     }
     let from = model.layout.relabelling(&order);
-    let proposal = relabelled(vector, &from);
+    let proposal = permuted(vector, &from);
     let mut others = scatter.clone();
     others.add(vector, &group.mean, -1.0);
     let law = conjugate.map(|prior| prior.given(&others));
@@ -61,7 +61,7 @@ pub struct Pivot {
 }
 
 fn renamed(sample: &[f64], from: &[usize]) -> Vec<f64> {
-    sample.chunks(from.len()).flat_map(|vector| relabelled(vector, from)).collect()
+    sample.chunks(from.len()).flat_map(|vector| permuted(vector, from)).collect()
 }
 
 impl Pivot {
@@ -111,9 +111,18 @@ impl Pivot {
     }
 
     pub fn closest(&self, sample: &[f64]) -> &[usize] {
+        self.closest_in(sample, usize::MAX)
+    }
+
+    /// The same, by each vector's `leading` entries alone.
+    pub fn closest_in(&self, sample: &[f64], leading: usize) -> &[usize] {
         let distance = |from: &[usize]| -> f64 {
-            let terms = renamed(sample, from).into_iter().zip(&self.centre).zip(&self.weights);
-            terms.map(|((value, centre), weight)| weight * (value - centre).powi(2)).sum()
+            let terms =
+                itertools::izip!(renamed(sample, from), &self.centre, &self.weights, (0..from.len()).cycle());
+            terms
+                .filter(|term| term.3 < leading)
+                .map(|(value, centre, weight, _)| weight * (value - centre).powi(2))
+                .sum()
         };
         self.relabellings
             .iter()
@@ -138,14 +147,22 @@ impl Alignment {
         })
     }
 
+    /// The relabelling of a whole state, if a population ties its units.
+    pub fn of_all(&self, state: &State) -> Option<&[usize]> {
+        self.0
+            .first()
+            .filter(|_| state.level.group.is_some())
+            .map(|pivot| pivot.closest(&state.units.concat()))
+    }
+
     pub fn apply(&self, mut state: State) -> State {
-        match self.0.first() {
-            Some(pivot) if state.level.group.is_some() => state.relabel(pivot.closest(&state.units.concat())),
-            _ => state
+        match self.of_all(&state) {
+            Some(from) => state.relabel(from),
+            None => state
                 .units
                 .iter_mut()
                 .zip(&self.0)
-                .for_each(|(unit, pivot)| *unit = relabelled(unit, pivot.closest(unit))),
+                .for_each(|(unit, pivot)| *unit = permuted(unit, pivot.closest(unit))),
         }
         state
     }

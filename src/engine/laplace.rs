@@ -30,7 +30,7 @@ const SETTLED: f64 = 0.003;
 const TOLERANCE: f64 = 1e-3;
 
 pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Posterior> {
-    let setup = Setup { model, engine: Engine::Map, metric: Metric::Dense, parallel: true };
+    let setup = Setup { model, engine: Engine::Map, metric: Metric::Dense, parallel: true, atlas: None };
     let key = Key::new(options.seed);
     let progress = |done| {
         monitor.progress(Progress {

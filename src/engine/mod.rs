@@ -8,6 +8,7 @@ mod guide;
 mod kernel;
 mod labels;
 mod laplace;
+mod modes;
 mod monitor;
 mod noncentred;
 mod options;
@@ -20,6 +21,7 @@ mod transport;
 mod tuning;
 
 pub(crate) use guide::Guides;
+pub(crate) use modes::Atlas;
 pub use monitor::{Monitor, Progress, Silent, Stage};
 pub use options::{Engine, FitOptions, Metric};
 

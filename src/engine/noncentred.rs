@@ -1,119 +1,182 @@
-//! The posterior of the shared means and spreads, given each subject's z-scores.
+//! The posterior of the shared means, persistences and spreads, given each subject's z-scores.
 //!
 //! This is the non-centred step of Yu and Meng's (2011) interweaving. It uses the likelihood's own gradient,
-//! so it can follow a ridge that bends. A spread is the SDs, with the correlations held, or for blocks at times
-//! the whole Cholesky factor. Both are on their natural scale and may change sign, which turns the z-scores over;
-//! an SD near zero is then an ordinary point, not the neck of a funnel.
+//! so it can follow a ridge that bends. A spread is the SDs, with the correlations held, or for blocks a whole
+//! Cholesky factor. Both are on their natural scale and may change sign, which turns the z-scores over; an SD
+//! near zero is then an ordinary point, not the neck of a funnel.
+//!
+//! The factor is taken in a basis that runs from what a block's data fix best to what they fix least. Its later
+//! rows then move only what the data leave free, and those are the entries on which Gibbs steps crawl.
 
 use itertools::Itertools;
-use nalgebra::DMatrix;
-use rand::RngExt;
+use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
 
 use super::chain::Setup;
 use super::stand_in::StandIn;
 use super::subject::Subject;
-use crate::dynamics::blocks::innovations;
+use crate::dynamics::blocks::{accumulated, accumulated_slopes, innovations};
 use crate::math::banded::{Banded, Factor};
-use crate::math::random::Stream;
-use crate::math::stats::difference;
-use crate::model::{Detail, Level};
+use crate::math::stats::{add_scaled, difference};
+use crate::model::{Detail, Level, Model};
 use crate::population::{Covariance, CovariancePrior, LocationPrior, Scatter};
+use crate::prior::Law;
 use crate::sampler::Target;
 
-/// How often the blocks' whole factor moves, and not just their SDs.
-const WHOLE_FACTOR: f64 = 0.75;
+/// The basis of the blocks' factor, as columns.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Basis(DMatrix<f64>);
+
+impl Basis {
+    /// The directions that are uncorrelated both under the covariance and in a typical block's likelihood.
+    pub fn fit(model: &Model, level: &Level, stand_ins: &[StandIn]) -> Option<Self> {
+        let blocks = model.blocks.as_ref().filter(|blocks| !blocks.covariance.is_diagonal())?;
+        let (width, factor) = (blocks.course.width, level.blocks.as_ref()?.covariance.factor());
+        let information = DMatrix::from_fn(width, width, |row, column| {
+            let starts = stand_ins.iter().cartesian_product((0..blocks.course.size()).step_by(width));
+            starts.map(|(stand_in, at)| stand_in.precision.get(at + row, at + column)).sum::<f64>()
+        });
+        let eigen = factor.tr_mul(&(information * factor)).try_symmetric_eigen(1e-10, 10_000)?;
+        let order = (0..width).sorted_by(|&a, &b| eigen.eigenvalues[b].total_cmp(&eigen.eigenvalues[a]));
+        Some(Self(factor * eigen.eigenvectors.select_columns(&order.collect_vec())))
+    }
+}
 
 /// The population, or the dynamics over blocks. Its part of a position is its locations, then its spread.
 struct Layer<'a> {
     first: usize,
-    locations: &'a LocationPrior,
+    locations: Vec<&'a Law>,
     prior: &'a CovariancePrior,
     covariance: Covariance,
-    /// Whether the spread is the factor's rows, and not the SDs.
-    whole: bool,
+    /// If there is one, the spread is the rows of a factor in it, and not the SDs.
+    basis: Option<&'a DMatrix<f64>>,
     /// How many of a subject's vectors it has.
     repeats: f64,
 }
 
-impl Layer<'_> {
+impl<'a> Layer<'a> {
+    /// Appends the layer's current values to `start`.
+    fn new(
+        locations: &[(&'a LocationPrior, &[f64])],
+        (prior, covariance): (&'a CovariancePrior, &Covariance),
+        basis: Option<&'a Basis>,
+        repeats: usize,
+        start: &mut Vec<f64>,
+    ) -> Option<Self> {
+        let layer = Self {
+            first: start.len(),
+            locations: locations.iter().flat_map(|(prior, _)| &prior.0).collect(),
+            prior,
+            covariance: covariance.clone(),
+            basis: basis.map(|basis| &basis.0),
+            repeats: repeats as f64,
+        };
+        start.extend(locations.iter().flat_map(|(_, values)| *values));
+        match layer.basis {
+            Some(basis) => {
+                let root = basis.clone().lu().solve(covariance.factor())?;
+                let factor = (&root * root.transpose()).cholesky()?.unpack();
+                start.extend(layer.entries().map(|entry| factor[entry]));
+            }
+            None => start.extend(covariance.sds()),
+        }
+        Some(layer)
+    }
+
     fn spread(&self) -> usize {
-        self.first + self.locations.0.len()
+        self.first + self.locations.len()
     }
 
     /// The row and the column of the factor that each entry of the spread belongs to.
     fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.prior.size())
-            .flat_map(|row| (if self.whole { 0 } else { row }..=row).map(move |column| (row, column)))
+        (0..self.prior.size()).flat_map(|row| {
+            (if self.basis.is_some() { 0 } else { row }..=row).map(move |column| (row, column))
+        })
     }
 
-    /// The spread's factor, whose diagonal may be negative.
-    fn signed_factor(&self, position: &[f64]) -> DMatrix<f64> {
+    /// The square root of the covariance that z-scores are multiplied by.
+    fn root(&self, position: &[f64]) -> DMatrix<f64> {
         let (mut factor, spread) = (self.covariance.factor().clone(), &position[self.spread()..]);
-        if self.whole {
-            self.entries().zip(spread).for_each(|(entry, &value)| factor[entry] = value);
-        } else {
-            self.covariance
-                .sds()
-                .iter()
-                .zip(spread)
-                .enumerate()
-                .for_each(|(row, (old, new))| factor.row_mut(row).scale_mut(new / old));
-        }
-        factor
+        let Some(basis) = self.basis else {
+            for (row, (old, new)) in self.covariance.sds().iter().zip(spread).enumerate() {
+                factor.row_mut(row).scale_mut(new / old);
+            }
+            return factor;
+        };
+        self.entries().zip(spread).for_each(|(entry, &value)| factor[entry] = value);
+        basis * factor
     }
 
-    fn covariance_at(&self, position: &[f64]) -> Covariance {
-        Covariance::from_signed_factor(self.signed_factor(position))
+    fn covariance_at(&self, position: &[f64]) -> Option<Covariance> {
+        let root = self.root(position);
+        match self.basis {
+            Some(_) => Covariance::from_matrix(&root * root.transpose()),
+            None => Covariance::from_signed_factor(root),
+        }
+    }
+
+    /// Each diagonal entry of a factor, with its power in the Jacobian from the factor to the covariance.
+    fn diagonal(&self) -> impl Iterator<Item = (usize, f64)> {
+        let places = self.entries().zip(self.spread()..).filter(|((row, column), _)| row == column);
+        places.map(|((row, _), index)| (index, (self.prior.size() - row) as f64))
     }
 
     /// The log of the Jacobian from the covariance's coordinates to the spread, up to a constant.
-    fn log_jacobian(&self, position: &[f64]) -> f64 {
-        let covariance = self.covariance_at(position);
-        let of_factor = || {
-            covariance
-                .factor()
-                .diagonal()
-                .iter()
-                .rev()
-                .zip(1..)
-                .map(|(value, power)| f64::from(power) * value.ln())
-                .sum::<f64>()
-        };
-        if self.whole {
-            covariance.log_jacobian() - of_factor()
-        } else {
-            covariance.sds().iter().map(|sd| sd.ln()).sum()
+    fn log_jacobian(&self, position: &[f64], covariance: &Covariance) -> f64 {
+        match self.basis {
+            Some(_) => {
+                let of_factor = self.diagonal().map(|(index, power)| power * position[index].abs().ln());
+                covariance.log_jacobian() - of_factor.sum::<f64>()
+            }
+            None => covariance.sds().iter().map(|sd| sd.ln()).sum(),
         }
     }
 
-    fn write_gradient(&self, position: &[f64], gradient: &mut [f64]) {
-        for (law, index) in self.locations.0.iter().zip(self.first..) {
-            gradient[index] = law.log_density_with_slope(position[index]).1;
+    /// Adds the prior's gradient, and that of a likelihood whose gradient by the root is `by_root`.
+    fn add_gradient(
+        &self,
+        position: &[f64],
+        covariance: &Covariance,
+        by_root: DMatrix<f64>,
+        gradient: &mut [f64],
+    ) {
+        for (law, index) in self.locations.iter().zip(self.first..) {
+            gradient[index] += law.log_density_with_slope(position[index]).1;
         }
-        let covariance = self.covariance_at(position);
-        if self.whole {
-            let (by_factor, signed) = (self.prior.factor_gradient(&covariance), self.signed_factor(position));
-            self.entries().zip(self.spread()..).for_each(|((row, column), index)| {
-                gradient[index] = by_factor[(row, column)] * signed[(column, column)].signum()
-            });
-        } else {
-            let by_log_sd = self.prior.gradient(&covariance, &Scatter::new(self.prior.size()));
-            (self.spread()..)
-                .zip(&by_log_sd[..self.prior.size()])
-                .for_each(|(index, slope)| gradient[index] = (slope - 1.0) / position[index]);
-        }
+        let root = self.root(position);
+        let Some(basis) = self.basis else {
+            let by_log_sd = self.prior.gradient(covariance, &Scatter::new(self.prior.size()));
+            for (row, index) in (0..self.prior.size()).zip(self.spread()..) {
+                gradient[index] +=
+                    (by_log_sd[row] - 1.0 + by_root.row(row).dot(&root.row(row))) / position[index];
+            }
+            return;
+        };
+        let by_factor = basis.tr_mul(&(by_root + 2.0 * self.prior.matrix_gradient(covariance) * root));
+        self.entries().zip(self.spread()..).for_each(|(entry, index)| gradient[index] += by_factor[entry]);
+        self.diagonal().for_each(|(index, power)| gradient[index] += power / position[index]);
+    }
+
+    /// Roughly the prior's precision for each entry of the layer.
+    fn precisions(&self) -> Vec<f64> {
+        let of_sds = DVector::from_vec(self.prior.sd_precisions());
+        let of_rows = self.basis.map_or(of_sds.clone(), |basis| basis.map(|x| x * x).tr_mul(&of_sds));
+        let of_locations = self.locations.iter().map(|law| law.bulk().1.powi(-2));
+        of_locations.chain(self.entries().map(|(row, _)| of_rows[row])).collect()
     }
 }
 
-/// How one subject's vector depends on a position.
-struct Carried {
+/// A subject as it stands, and its z-scores in each layer, with a column for each vector.
+struct Scored {
     vector: Vec<f64>,
     detail: Detail,
-    /// For each pooled coordinate, the entries of a position that move it, and by how much.
-    loadings: Vec<Vec<(usize, f64)>>,
-    /// The same for each column of a whole factor. Different columns have independent z-scores, so the metric
-    /// leaves out the terms between them.
-    by_column: Vec<Vec<(usize, f64)>>,
+    scores: Vec<DMatrix<f64>>,
+}
+
+/// A position, with each layer's root there.
+pub struct Place<'p> {
+    position: &'p [f64],
+    roots: Vec<DMatrix<f64>>,
 }
 
 pub struct NonCentred<'a> {
@@ -121,193 +184,171 @@ pub struct NonCentred<'a> {
     level: Level,
     layers: Vec<Layer<'a>>,
     pub start: Vec<f64>,
-    subjects: Vec<Carried>,
+    subjects: Vec<Scored>,
 }
 
 impl<'a> NonCentred<'a> {
-    pub fn new(setup: &'a Setup<'a>, level: &Level, subjects: &[Subject], stream: &mut Stream) -> Self {
+    pub fn new(
+        setup: &'a Setup<'a>,
+        level: &Level,
+        subjects: &[Subject],
+        basis: Option<&'a Basis>,
+    ) -> Option<Self> {
         let (model, mut layers, mut start) = (setup.model, Vec::new(), Vec::new());
-        let group = model
-            .population
-            .as_ref()
-            .zip(level.group.as_ref())
-            .map(|(p, group)| (&p.mean, &p.covariance, &group.mean, &group.covariance, 1));
-        let blocks =
-            model.blocks.as_ref().zip(level.blocks.as_ref()).map(|(b, level)| {
-                (&b.trend, &b.covariance, &level.trend, &level.covariance, b.course.blocks())
-            });
-        for (locations, prior, values, covariance, repeats) in group.into_iter().chain(blocks) {
-            let whole = repeats > 1 && !prior.is_diagonal() && stream.random_bool(WHOLE_FACTOR);
-            let layer = Layer {
-                first: start.len(),
-                locations,
-                prior,
-                covariance: covariance.clone(),
-                whole,
-                repeats: repeats as f64,
-            };
-            start.extend(values);
-            start.extend(if whole {
-                layer.entries().map(|entry| covariance.factor()[entry]).collect()
-            } else {
-                covariance.sds()
-            });
-            layers.push(layer);
+        let over_blocks = model.blocks.as_ref().zip(level.blocks.as_ref());
+        if let Some((population, group)) = model.population.as_ref().zip(level.group.as_ref()) {
+            let spread = (&population.covariance, &group.covariance);
+            layers.push(Layer::new(&[(&population.mean, &group.mean)], spread, None, 1, &mut start)?);
         }
-        let mut target = Self { setup, level: level.clone(), layers, start, subjects: Vec::new() };
-        target.subjects = model
-            .units
-            .iter()
-            .zip(subjects)
-            .map(|(unit, subject)| target.carried(unit.vector(&subject.local.position), subject.detail))
-            .collect();
-        target
-    }
-
-    fn carried(&self, vector: Vec<f64>, detail: Detail) -> Carried {
-        let (model, start) = (self.setup.model, &self.start);
-        let (offset, size) = (model.lasting_start(), model.pooled() - model.lasting_start());
-        let lasting = |index: usize| {
-            vec![(index, 1.0), (size + index, (vector[offset + index] - start[index]) / start[size + index])]
-        };
-        let (mut loadings, mut by_column) = (Vec::new(), vec![Vec::new(); model.pooled()]);
-        if let Some(((blocks, level), layer)) =
-            model.blocks.as_ref().zip(self.level.blocks.as_ref()).zip(self.layers.last())
-        {
-            let (course, noise) = (&blocks.course, blocks.noise(level, &vector));
-            let scores = level
-                .covariance
-                .factor()
-                .solve_lower_triangular_unchecked(&innovations(&noise, &level.persistence));
-            for (at, (block, entry)) in (0..course.blocks()).cartesian_product(0..course.width).enumerate() {
-                let terms = (0..course.powers.len())
-                    .map(|term| (layer.first + term * course.width + entry, course.basis[(block, term)]));
-                let sd = (!layer.whole)
-                    .then(|| (layer.spread() + entry, noise[(entry, block)] / start[layer.spread() + entry]));
-                loadings.push(
-                    blocks
-                        .lasting
-                        .get(entry)
-                        .into_iter()
-                        .flat_map(|&place| lasting(place))
-                        .chain(terms)
-                        .chain(sd)
-                        .collect(),
-                );
-                for column in (0..=entry).filter(|_| layer.whole) {
-                    let kept = level.persistence.get(entry).filter(|_| block > 0).map_or(0.0, |kept| {
-                        kept * by_column[at - course.width]
-                            .get(column)
-                            .map_or(0.0, |own: &(usize, f64)| own.1)
-                    });
-                    by_column[at].push((
-                        layer.spread() + entry * (entry + 1) / 2 + column,
-                        kept + scores[(column, block)],
-                    ));
-                }
-            }
+        if let Some((blocks, level)) = over_blocks {
+            let locations = [(&blocks.trend, &level.trend[..]), (&blocks.persistence, &level.persistence)];
+            let spread = (&blocks.covariance, &level.covariance);
+            layers.push(Layer::new(&locations, spread, basis, blocks.course.blocks(), &mut start)?);
         }
-        loadings.extend((0..size).map(lasting));
-        Carried { vector, detail, loadings, by_column }
-    }
-
-    /// The log of the Jacobian from the level's coordinates to a position, up to a constant, and of the factor by
-    /// which a subject's space has grown there.
-    pub fn log_stretch(&self, position: &[f64]) -> (f64, f64) {
-        let growth = |layer: &Layer<'_>| {
-            0.5 * layer.repeats
-                * (layer.covariance_at(position).log_determinant() - layer.covariance.log_determinant())
+        let inverses: Vec<_> =
+            layers.iter().map(|layer| layer.root(&start).lu().try_inverse()).collect::<Option<_>>()?;
+        let scored = |(unit, subject): (&crate::model::Unit, &Subject)| {
+            let vector = unit.vector(&subject.local.position);
+            let lasting = level.group.as_ref().map(|group| {
+                let deviation = difference(&vector[model.lasting_start()..], &group.mean);
+                DMatrix::from_vec(deviation.len(), 1, deviation)
+            });
+            let steps = over_blocks
+                .map(|(blocks, level)| innovations(&blocks.noise(level, &vector), &level.persistence));
+            let scores = inverses.iter().zip(lasting.iter().chain(&steps)).map(|(a, b)| a * b).collect();
+            Scored { vector, detail: subject.detail, scores }
         };
-        (
-            self.layers.iter().map(|layer| layer.log_jacobian(position)).sum(),
-            self.layers.iter().map(growth).sum(),
-        )
+        let subjects = model.units.iter().zip(subjects).map(scored).collect();
+        Some(Self { setup, level: level.clone(), layers, start, subjects })
     }
 
-    pub fn level_at(&self, position: &[f64]) -> Level {
-        let mut level = self.level.clone();
-        let group = level.group.iter_mut().map(|group| (&mut group.mean, &mut group.covariance));
-        let blocks = level.blocks.iter_mut().map(|blocks| (&mut blocks.trend, &mut blocks.covariance));
+    pub fn place<'p>(&self, position: &'p [f64]) -> Place<'p> {
+        Place { position, roots: self.layers.iter().map(|layer| layer.root(position)).collect() }
+    }
+
+    /// The level at a position; the log of the Jacobian from its coordinates to the position, up to a constant;
+    /// and the log of the factor by which a subject's space has grown there.
+    pub fn level_at(&self, position: &[f64]) -> Option<(Level, f64, f64)> {
+        let (mut level, mut log_jacobian, mut growth) = (self.level.clone(), 0.0, 0.0);
+        let group = level.group.iter_mut().map(|group| (vec![&mut group.mean], &mut group.covariance));
+        let blocks = level
+            .blocks
+            .iter_mut()
+            .map(|blocks| (vec![&mut blocks.trend, &mut blocks.persistence], &mut blocks.covariance));
         for ((locations, covariance), layer) in group.chain(blocks).zip(&self.layers) {
-            (*locations, *covariance) =
-                (position[layer.first..layer.spread()].to_vec(), layer.covariance_at(position));
+            locations.into_iter().flatten().zip(&position[layer.first..]).for_each(|(old, new)| *old = *new);
+            *covariance = layer.covariance_at(position)?;
+            log_jacobian += layer.log_jacobian(position, covariance);
+            growth +=
+                0.5 * layer.repeats * (covariance.log_determinant() - layer.covariance.log_determinant());
         }
-        level
+        Some((level, log_jacobian, growth))
     }
 
-    /// Where a subject's vector goes.
-    pub fn carry(&self, position: &[f64], subject: usize) -> Vec<f64> {
-        let (Carried { vector, loadings, by_column, .. }, change) =
-            (&self.subjects[subject], difference(position, &self.start));
-        let mut moved = vector.clone();
-        for (value, loadings, by_column) in itertools::izip!(&mut moved, loadings, by_column) {
-            *value +=
-                loadings.iter().chain(by_column).map(|&(index, weight)| weight * change[index]).sum::<f64>();
-        }
-        moved
+    /// The places in a position of the blocks' trend and persistences.
+    fn block_locations(&self) -> [std::ops::Range<usize>; 2] {
+        let layer = &self.layers[self.layers.len() - 1];
+        let end = layer.first + self.level.blocks.as_ref().map_or(0, |blocks| blocks.trend.len());
+        [layer.first..end, end..layer.spread()]
     }
 
-    /// The target's precision under the stand-ins. It depends on the z-scores only, which do not move.
-    pub fn metric(&self, stand_ins: &[StandIn]) -> Option<Factor> {
-        let of_priors = |layer: &Layer<'_>| {
-            let of_sds = layer.prior.sd_precisions();
-            layer
-                .locations
-                .0
-                .iter()
-                .map(|law| law.bulk().1.powi(-2))
-                .chain(layer.entries().map(|(row, _)| of_sds[row]))
-                .collect_vec()
+    /// Where a subject's vector goes, and its blocks' noise there.
+    pub fn carry(&self, place: &Place<'_>, subject: usize) -> (Vec<f64>, DMatrix<f64>) {
+        let (model, Scored { vector, scores, .. }) = (self.setup.model, &self.subjects[subject]);
+        let (mut moved, last) = (vector.clone(), scores.len() - 1);
+        let (path, lasting) = moved[..model.pooled()].split_at_mut(model.lasting_start());
+        if model.population.is_some() {
+            lasting.copy_from_slice((&place.roots[0] * &scores[0]).as_slice());
+            add_scaled(lasting, 1.0, place.position);
+        }
+        let Some(blocks) = &model.blocks else { return (moved, DMatrix::zeros(0, 0)) };
+        let [trend, persistence] = self.block_locations().map(|range| &place.position[range]);
+        let noise = accumulated(&place.roots[last] * &scores[last], persistence);
+        path.copy_from_slice(blocks.path(trend, lasting, &noise).as_slice());
+        (moved, noise)
+    }
+
+    /// Adds a subject's gradient by its vector to those by the locations and by each root.
+    fn pull_back(
+        &self,
+        place: &Place<'_>,
+        (subject, mut slopes, noise): (usize, Vec<f64>, DMatrix<f64>),
+        gradient: &mut [f64],
+        by_roots: &mut [DMatrix<f64>],
+    ) {
+        let (model, scores) = (self.setup.model, &self.subjects[subject].scores);
+        let (path, lasting) = slopes[..model.pooled()].split_at_mut(model.lasting_start());
+        if let Some(blocks) = &model.blocks {
+            let ([trend, persistence], last) = (self.block_locations(), scores.len() - 1);
+            let by_path = DMatrix::from_column_slice(noise.nrows(), noise.ncols(), path);
+            add_scaled(&mut gradient[trend], 1.0, (&by_path * &blocks.course.basis).as_slice());
+            blocks.lasting.iter().zip(by_path.row_iter()).for_each(|(&at, row)| lasting[at] += row.sum());
+            let kept = &place.position[persistence.clone()];
+            by_roots[last] += accumulated_slopes(by_path, &noise, kept, &mut gradient[persistence])
+                * scores[last].transpose();
+        }
+        if model.population.is_some() {
+            add_scaled(gradient, 1.0, lasting);
+            by_roots[0] += DVector::from_column_slice(lasting) * scores[0].transpose();
+        }
+    }
+
+    /// The target's precision at the start, under the stand-ins. Without blocks it depends on the z-scores only.
+    ///
+    /// To be `reused` with other z-scores, it has no terms between entries that turn over apart.
+    pub fn metric(&self, stand_ins: &[StandIn], reused: bool) -> Option<Factor> {
+        const NUDGE: f64 = 1e-4;
+        let (size, pooled) = (self.start.len(), self.setup.model.pooled());
+        let nudged = |index: usize| {
+            let mut position = self.start.clone();
+            position[index] += NUDGE;
+            position
         };
-        let mut precision = DMatrix::zeros(self.start.len(), self.start.len());
-        for (stand_in, Carried { loadings, by_column, .. }) in stand_ins.iter().zip(&self.subjects) {
-            for (row, column, value) in stand_in.precision.entries() {
-                let value = if row == column { 0.5 * value } else { value };
-                let mut add = |(&(a, left), &(b, right)): (&(usize, f64), &(usize, f64))| {
-                    precision[(a, b)] += left * value * right
-                };
-                loadings[row].iter().cartesian_product(&loadings[column]).for_each(&mut add);
-                by_column[row].iter().zip(&by_column[column]).for_each(add);
-            }
+        let positions = (0..size).map(nudged).collect_vec();
+        let places = positions.iter().map(|position| self.place(position)).collect_vec();
+        let mut precision =
+            Banded::diagonal(self.layers.iter().flat_map(Layer::precisions).collect()).to_dense();
+        for (subject, (stand_in, Scored { vector, .. })) in stand_ins.iter().zip(&self.subjects).enumerate() {
+            let shifts = places
+                .iter()
+                .map(|place| difference(&self.carry(place, subject).0[..pooled], vector))
+                .collect_vec();
+            let pulls = shifts.iter().flat_map(|shift| stand_in.precision.times(shift));
+            precision += DMatrix::from_row_slice(size, pooled, &shifts.concat())
+                * DMatrix::from_iterator(pooled, size, pulls)
+                / (NUDGE * NUDGE);
         }
-        Banded::from_dense(
-            &(precision.transpose()
-                + precision
-                + Banded::diagonal(self.layers.iter().flat_map(of_priors).collect()).to_dense()),
-        )
-        .factor()
+        let sign_of = |layer: &Layer<'_>| {
+            let columns = layer.entries().map(|(_, column)| Some(layer.first + column));
+            layer.locations.iter().map(|_| None).chain(columns).collect_vec()
+        };
+        let signs = self.layers.iter().flat_map(sign_of).collect_vec();
+        let kept =
+            |row: usize, column: usize, value| f64::from(!reused || signs[row] == signs[column]) * value;
+        Banded::from_dense(&precision.map_with_location(kept)).factor()
     }
 }
 
 impl Target for NonCentred<'_> {
     fn evaluate(&self, position: &[f64], gradient: &mut [f64]) -> f64 {
-        let model = self.setup.model;
-        self.layers.iter().for_each(|layer| layer.write_gradient(position, gradient));
+        let (model, place) = (self.setup.model, self.place(position));
+        gradient.fill(0.0);
+        let Some((level, log_jacobian, _)) = self.level_at(position) else { return f64::NEG_INFINITY };
         let likelihood = |unit: usize, (): &mut ()| {
-            let (moved, mut slopes) = (self.carry(position, unit), vec![0.0; model.layout.size()]);
-            (
-                model.log_likelihood(
-                    &model.units[unit].series,
-                    self.subjects[unit].detail,
-                    &moved,
-                    Some(&mut slopes),
-                ),
-                slopes,
-            )
+            let ((moved, noise), mut slopes) = (self.carry(&place, unit), vec![0.0; model.layout.size()]);
+            let (series, detail) = (&model.units[unit].series, self.subjects[unit].detail);
+            (model.log_likelihood(series, detail, &moved, Some(&mut slopes)), (unit, slopes, noise))
         };
-        let mut total = model.log_prior(&self.level_at(position)) - self.log_stretch(position).0;
-        for ((log_likelihood, slopes), subject) in
-            self.setup.each(&mut vec![(); self.subjects.len()], likelihood).into_iter().zip(&self.subjects)
-        {
+        let (mut total, mut by_roots) =
+            (model.log_prior(&level) - log_jacobian, place.roots.iter().map(|root| 0.0 * root).collect_vec());
+        for (log_likelihood, own) in self.setup.each(&mut vec![(); self.subjects.len()], likelihood) {
             total += log_likelihood;
-            for (slope, loadings, by_column) in
-                itertools::izip!(slopes, &subject.loadings, &subject.by_column)
-            {
-                loadings
-                    .iter()
-                    .chain(by_column)
-                    .for_each(|&(index, weight)| gradient[index] += slope * weight);
-            }
+            self.pull_back(&place, own, gradient, &mut by_roots);
+        }
+        let covariances = level.group.iter().map(|group| &group.covariance);
+        let covariances = covariances.chain(level.blocks.iter().map(|blocks| &blocks.covariance));
+        for (layer, covariance, by_root) in itertools::izip!(&self.layers, covariances, by_roots) {
+            layer.add_gradient(position, covariance, by_root, gradient);
         }
         total
     }

@@ -22,7 +22,6 @@ use crate::math::elementary::log_sum_exp;
 use crate::math::random::{self, Stream};
 use crate::math::stats::{add_scaled, difference, dot};
 use crate::math::student::Student;
-use crate::model::relabelled;
 
 /// The stand-in is the mean of the curvature, which is narrower than the posterior, so it is widened by this.
 const TEMPERING: f64 = 0.85;
@@ -44,8 +43,6 @@ pub struct Particles<'a> {
     /// For each entry, the coordinate of the stand-in's centre, and the straightened entry's slope by that.
     tangents: Vec<(f64, f64)>,
     posterior: Gaussian,
-    /// Relabellings of the states. A vector that any of them brings nearer the stand-in has no weight.
-    rivals: &'a [Vec<usize>],
 }
 
 /// A vector, with the log of an estimate of the subject's evidence.
@@ -78,7 +75,7 @@ impl<'a> Particles<'a> {
         let stand_in = tuning.stand_in(target.unit.bounds.len()).widened(TEMPERING);
         let tangents =
             target.unit.position(&stand_in.centre).into_iter().zip(tuning.slopes.iter().copied()).collect();
-        Some(Self { target, tangents, posterior: stand_in.posterior(target.prior)?, stand_in, rivals: &[] })
+        Some(Self { target, tangents, posterior: stand_in.posterior(target.prior)?, stand_in })
     }
 
     fn straighten(&self, vector: &[f64]) -> Both {
@@ -124,19 +121,9 @@ impl<'a> Particles<'a> {
         form(&own.straight_gap, &later.straight_gap) - form(&own.true_gap, &later.true_gap)
     }
 
-    /// Keeps particles to the vectors that none of these relabellings brings nearer the stand-in.
-    pub fn apart_from(self, rivals: &'a [Vec<usize>]) -> Self {
-        Self { rivals, ..self }
-    }
-
     /// The log evidence under the stand-in.
-    pub fn approximate_evidence(&self) -> f64 {
+    fn approximate_evidence(&self) -> f64 {
         self.stand_in.log_marginal(self.target.prior, &self.posterior)
-    }
-
-    pub fn admits(&self, vector: &[f64]) -> bool {
-        let fit = |vector: &[f64]| self.stand_in.log_likelihood(vector);
-        self.rivals.iter().all(|from| fit(&relabelled(vector, from)) < fit(vector))
     }
 
     /// Draws a vector in proportion to its weight. A `retained` vector is one of the particles.
@@ -183,9 +170,6 @@ impl<'a> Particles<'a> {
     /// The tail's own priors, and the likelihood if there are no blocks.
     fn tail_potential(&self, vector: &[f64]) -> f64 {
         let Conditional { model, unit, detail, .. } = self.target;
-        if !self.admits(vector) {
-            return f64::NEG_INFINITY;
-        }
         model.log_own_priors(vector)
             + if model.blocks.is_none() {
                 model.log_likelihood(&unit.series, detail, vector, None)

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::chain::{Chain, Lesson, Setup};
 use super::labels::Alignment;
+use super::modes::Atlas;
 use super::{Engine, FitOptions, Monitor, Posterior, Progress, Stage};
 use crate::diagnostics::{Diagnoser, Estimate};
 use crate::draws::{Draws, Trace, Variable};
@@ -43,12 +44,12 @@ struct Worker {
     statistics: Trace,
     /// The divergences of each unit.
     divergences: Vec<usize>,
-    /// States from the end of warm-up, by which labels are aligned.
-    examples: Vec<State>,
 }
 
 struct Runner<'a> {
     setup: Setup<'a>,
+    key: Key,
+    atlas: Option<Atlas<'a>>,
     monitor: &'a dyn Monitor,
     deadline: Option<Instant>,
     workers: Vec<Worker>,
@@ -68,18 +69,13 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
         engine,
         metric: options.metric,
         parallel: !options.chains.is_multiple_of(rayon::current_num_threads()),
+        atlas: None,
     };
     monitor.progress(Progress { engine, stage: Stage::Search, done: 0, planned: 0, worst: None });
     let start = |index: usize| {
         let mut chain = Chain::search(&setup, Key::new(options.seed).branch(index))?;
         chain.scatter(&setup)?;
-        Ok(Worker {
-            chain,
-            draws: Trace::default(),
-            statistics: Trace::default(),
-            divergences: Vec::new(),
-            examples: Vec::new(),
-        })
+        Ok(Worker { chain, draws: Trace::default(), statistics: Trace::default(), divergences: Vec::new() })
     };
     let workers = (0..options.chains)
         .into_par_iter()
@@ -89,6 +85,8 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
         .collect::<Result<_>>()?;
     let mut runner = Runner {
         setup,
+        key: Key::new(options.seed),
+        atlas: None,
         monitor,
         deadline,
         workers,
@@ -98,12 +96,13 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
         thinning: 1,
         worst: None,
     };
-    let warmup = options.warmup.unwrap_or(if model.layout.maps.len() > 1 || engine == Engine::Pmwg {
-        400
-    } else {
-        150
+    let warmup = options.warmup.unwrap_or(match engine {
+        Engine::Pmwg => 400,
+        _ if model.blocks.is_some() => 300,
+        _ if model.layout.switches() => 200,
+        _ => 150,
     });
-    runner.warm_up(warmup)?;
+    runner.warm_up(warmup, true)?;
     let ending = match options.draws {
         Some(draws) => runner.sample(draws)?.or(Some("Leave out `--draws` to run until converged.")),
         None => runner.converge(options.warmup.is_none().then_some(warmup))?,
@@ -126,9 +125,41 @@ impl Runner<'_> {
         self.monitor.progress(Progress { engine: self.setup.engine, stage, done, planned, worst });
     }
 
-    /// Tunes the chains, and forgets any draws so far.
-    fn warm_up(&mut self, length: usize) -> Result<()> {
-        let (setup, model) = (self.setup, self.setup.model);
+    /// Tunes the chains, and forgets any draws so far. To `survey` is to look for modes midway, under switching.
+    fn warm_up(&mut self, mut length: usize, survey: bool) -> Result<()> {
+        let model = self.setup.model;
+        if survey && model.layout.switches() {
+            let (chains, is_first) = (self.tune(length / 2)?, self.atlas.is_none());
+            if self.interruption().is_none() {
+                self.report(Stage::Search, 0, 0);
+                self.atlas =
+                    Some(Atlas::survey(model, &chains, self.key.named("survey").branch(self.warmup))?);
+            }
+            for Worker { chain, .. } in &mut self.workers {
+                self.alignment.of_all(&chain.state(model)).into_iter().for_each(|from| chain.relabel(from));
+                // One step size now serves all of a subject's modes, so it must be cautious.
+                chain
+                    .subjects
+                    .iter_mut()
+                    .filter(|_| is_first)
+                    .for_each(|subject| subject.tuning.step.tighten());
+            }
+            length -= length / 2;
+        }
+        self.tune(length)?;
+        for worker in &mut self.workers {
+            (worker.draws, worker.statistics, worker.divergences) =
+                (Trace::default(), Trace::default(), vec![0; model.units.len()]);
+        }
+        self.warmup += std::mem::take(&mut self.iterations);
+        self.thinning = 1;
+        Ok(())
+    }
+
+    /// Runs one plan of warm-up, and aligns the labels by it. Returns some of each chain's states, so aligned.
+    fn tune(&mut self, length: usize) -> Result<Vec<Vec<State>>> {
+        let model = self.setup.model;
+        let mut examples = vec![Vec::new(); self.workers.len()];
         for start in (0..length).step_by(STRETCH) {
             self.report(Stage::Warmup, start, length);
             if self.interruption().is_some() {
@@ -136,34 +167,43 @@ impl Runner<'_> {
             }
             let stretch = start..length.min(start + STRETCH);
             self.warmup += stretch.len();
-            self.workers.par_iter_mut().try_for_each(|worker| {
+            let setup = Setup { atlas: self.atlas.as_ref(), ..self.setup };
+            self.workers.par_iter_mut().zip(&mut examples).try_for_each(|(worker, examples)| {
                 stretch.clone().try_for_each(|iteration| {
-                    worker.chain.sweep(&setup, Lesson::at(iteration, length))?;
                     if model.layout.switches()
-                        && 2 * iteration > length
-                        && iteration.is_multiple_of(length / 50 + 1)
+                        && 3 * iteration > length
+                        && iteration.is_multiple_of(length / 200 + 1)
                     {
-                        worker.examples.push(worker.chain.state(model));
+                        examples.push(worker.chain.state(model));
                     }
-                    Ok(())
+                    worker.chain.sweep(&setup, Lesson::at(iteration, length)).map(drop)
                 })
             })?;
+            self.renew_pools();
         }
-        let mut examples = Vec::new();
-        for worker in &mut self.workers {
-            examples.extend(worker.examples.drain(..).chain([worker.chain.state(model)]));
-            (worker.draws, worker.statistics, worker.divergences) =
-                (Trace::default(), Trace::default(), vec![0; model.units.len()]);
-        }
-        self.alignment = Alignment::fit(model, &examples);
-        self.warmup += std::mem::take(&mut self.iterations);
-        self.thinning = 1;
-        Ok(())
+
+        examples
+            .iter_mut()
+            .zip(&self.workers)
+            .for_each(|(examples, worker)| examples.push(worker.chain.state(model)));
+        self.alignment = Alignment::fit(model, &examples.concat());
+        Ok(examples
+            .into_iter()
+            .map(|states| states.into_iter().map(|state| self.alignment.apply(state)).collect())
+            .collect())
+    }
+
+    /// Has the chains draw their pools afresh, from charts that have learned where the last ones fell short.
+    fn renew_pools(&mut self) {
+        let pools =
+            self.workers.iter_mut().map(|worker| std::mem::take(&mut worker.chain.pools)).collect_vec();
+        let key = self.key.named("mend").branch(self.workers[0].chain.sweeps);
+        self.atlas.iter_mut().for_each(|atlas| atlas.mend(&pools, key));
     }
 
     /// Samples until each chain has done `planned` iterations, or says why it stopped before.
     fn sample(&mut self, planned: usize) -> Result<Option<&'static str>> {
-        let (setup, model, thinning) = (self.setup, self.setup.model, self.thinning);
+        let (model, thinning) = (self.setup.model, self.thinning);
         while self.iterations < planned {
             self.report(Stage::Sampling, self.iterations, planned);
             if let Some(reason) = self.interruption().filter(|_| self.iterations > 0) {
@@ -171,6 +211,7 @@ impl Runner<'_> {
             }
             let stretch = self.iterations..planned.min(self.iterations + STRETCH);
             self.iterations = stretch.end;
+            let setup = Setup { atlas: self.atlas.as_ref(), ..self.setup };
             self.workers.par_iter_mut().try_for_each(|worker| {
                 stretch.clone().try_for_each(|iteration| {
                     let transitions = worker.chain.sweep(&setup, Lesson::default())?;
@@ -194,6 +235,7 @@ impl Runner<'_> {
                     Ok(())
                 })
             })?;
+            self.renew_pools();
         }
         Ok(None)
     }
@@ -222,8 +264,10 @@ impl Runner<'_> {
                 for worker in &mut self.workers {
                     divergent.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
                 }
-                *length *= 2;
-                self.warm_up(*length)?;
+                if straying || self.atlas.is_none() {
+                    *length *= 2;
+                }
+                self.warm_up(if straying || self.atlas.is_none() { *length } else { *length / 2 }, straying)?;
                 (planned, retunings) = (FIRST_CHECK, retunings + 1);
             } else if self.worst.is_none() && (divergent.is_empty() || !patient) {
                 return Ok(None);

@@ -13,8 +13,8 @@ use super::transport::Transport;
 use crate::error::Result;
 
 use crate::math::random::{self, Key, Stream};
-use crate::math::stats::add_scaled;
-use crate::model::{BlockLevel, Detail, Level, Model, relabelled};
+use crate::math::stats::{add_scaled, permuted};
+use crate::model::{BlockLevel, Detail, Level, Model};
 use crate::population::{Covariance, CovariancePrior, Group, LocationPrior};
 use crate::sampler::{Point, Target, mode};
 
@@ -90,6 +90,7 @@ impl Chain {
             level,
             subjects: subjects.into_iter().collect::<Result<_>>()?,
             transport: Transport::default(),
+            pools: Default::default(),
         };
 
         let mut stream = search.named("group").stream();
@@ -133,7 +134,7 @@ impl Chain {
         let contrast = |vector: &Vec<f64>| {
             let mut contrast = vector.clone();
             relabellings.iter().for_each(|from| {
-                add_scaled(&mut contrast, -1.0 / relabellings.len() as f64, &relabelled(vector, from))
+                add_scaled(&mut contrast, -1.0 / relabellings.len() as f64, &permuted(vector, from))
             });
             contrast[setup.model.layout.slots.len()..].fill(0.0);
             contrast
@@ -143,7 +144,7 @@ impl Chain {
         self.subjects
             .iter_mut()
             .zip(&contrasts)
-            .for_each(|(subject, contrast)| subject.relabel(pivot.closest(contrast)));
+            .for_each(|(subject, contrast)| subject.relabel(pivot.closest(contrast), true));
     }
 
     /// Fits what the subjects share to them. Noise about their modes keeps it from taking those for certain.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::tuning::Tuning;
 use crate::math::banded::Gaussian;
 use crate::math::interval::Constrained;
-use crate::math::stats::add_scaled;
-use crate::model::{Detail, Model, Unit, relabelled};
+use crate::math::stats::{add_scaled, permuted};
+use crate::model::{Detail, Model, Unit};
 use crate::sampler::{Point, Target, curvature};
 
 /// The target of one unit's update.
@@ -53,11 +53,13 @@ impl Subject {
         self.place(Conditional { detail: Detail::Exact, ..*target }.local(self.local.position.clone()), None);
     }
 
-    /// Renames the states. The tuning follows them, so the sampler is the same in any labelling.
-    pub fn relabel(&mut self, from: &[usize]) {
-        self.local.position = relabelled(&self.local.position, from);
-        self.local.gradient = relabelled(&self.local.gradient, from);
-        self.tuning.relabel(from);
+    /// Renames the states. If the tuning `follows` them, the sampler is the same in any labelling.
+    pub fn relabel(&mut self, from: &[usize], follows: bool) {
+        self.local.position = permuted(&self.local.position, from);
+        self.local.gradient = permuted(&self.local.gradient, from);
+        if follows {
+            self.tuning.relabel(from);
+        }
     }
 }
 
@@ -78,6 +80,14 @@ impl Unit {
     /// The position of a vector. It is not finite if the vector is out of bounds.
     pub(super) fn position(&self, vector: &[f64]) -> Vec<f64> {
         self.bounds.iter().zip(vector).map(|(bounds, &value)| bounds.unconstrain(value)).collect()
+    }
+
+    /// The part of a position's log density that does not depend on the group level.
+    pub(super) fn log_own_density(&self, model: &Model, position: &[f64], detail: Detail) -> f64 {
+        let vector = self.vector(position);
+        model.log_likelihood(&self.series, detail, &vector, None)
+            + model.log_own_priors(&vector)
+            + self.log_jacobian(position)
     }
 
     pub(super) fn log_jacobian(&self, position: &[f64]) -> f64 {
@@ -153,18 +163,11 @@ impl Conditional<'_> {
     /// A point of this target whose gradient is not the likelihood's, for a kernel that reads none.
     pub fn without_gradient(&self, position: Vec<f64>) -> Point {
         let local = Point {
-            log_density: self.local_value(&position, self.detail),
+            log_density: self.unit.log_own_density(self.model, &position, self.detail),
             gradient: vec![0.0; position.len()],
             position,
         };
         self.add_group(local, 1.0)
-    }
-
-    fn local_value(&self, position: &[f64], detail: Detail) -> f64 {
-        let vector = self.unit.vector(position);
-        self.model.log_likelihood(&self.unit.series, detail, &vector, None)
-            + self.model.log_own_priors(&vector)
-            + self.unit.log_jacobian(position)
     }
 
     /// By how much the true log likelihood exceeds this target's at a local point.
@@ -172,7 +175,7 @@ impl Conditional<'_> {
         if self.detail == Detail::Exact {
             0.0
         } else {
-            self.local_value(&local.position, Detail::Exact) - local.log_density
+            self.unit.log_own_density(self.model, &local.position, Detail::Exact) - local.log_density
         }
     }
 

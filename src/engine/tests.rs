@@ -20,7 +20,7 @@ fn features(model: &Model, state: &State) -> Vec<f64> {
 }
 
 /// The largest gap between the prior and the chain, in Monte Carlo errors.
-fn geweke(text: &str, engine: Engine, lesson: Lesson) -> f64 {
+fn geweke(text: &str, engine: Engine, lesson: Lesson, jumps: bool) -> f64 {
     let (mut model, key) = (simulated(&format!("{PRIORS}{text}"), 3, 4, &[]), Key::new(1));
     let from_prior = |model: &Model, draw| {
         model.draw_state(&Values::default(), key.named("prior").branch(draw)).unwrap().0
@@ -34,16 +34,28 @@ fn geweke(text: &str, engine: Engine, lesson: Lesson) -> f64 {
     };
     let direct: Vec<_> = (0..SWEEPS).map(joint).collect();
 
-    let setup = |model| Setup { model, engine, metric: Metric::Dense, parallel: false };
+    let setup = |model| Setup { model, engine, metric: Metric::Dense, parallel: false, atlas: None };
     let tuned_on = model.clone();
     let mut chain = Chain::search(&setup(&tuned_on), key).unwrap();
-    (0..100).for_each(|iteration| drop(chain.sweep(&setup(&tuned_on), Lesson::at(iteration, 100)).unwrap()));
+    let warm = |iteration| {
+        chain.sweep(&setup(&tuned_on), Lesson::at(iteration, 100)).unwrap();
+        chain.state(&tuned_on)
+    };
+    let states: Vec<State> = (0..100).map(warm).collect();
+    let atlas = jumps.then(|| {
+        let mut atlas = Atlas::survey(&tuned_on, std::slice::from_ref(&states), key).unwrap();
+        states[50].level.group.iter().zip(&states[99].level.group).for_each(|(a, b)| atlas.divide([a, b]));
+        atlas
+    });
     chain.transport.active = true;
     let (mut state, mut successive) = (from_prior(&model, SWEEPS), Vec::new());
     for sweep in 0..SWEEPS {
         model = with_data(&model, &state, key.named("data").branch(sweep));
-        let (setup, prior) =
-            (Setup { model: &model, ..setup(&tuned_on) }, model.prior(&state.level).unwrap());
+        let atlas = atlas.as_ref().map(|atlas| atlas.for_data(&model));
+        let (setup, prior) = (
+            Setup { model: &model, atlas: atlas.as_ref(), ..setup(&tuned_on) },
+            model.prior(&state.level).unwrap(),
+        );
         for (unit, subject) in chain.subjects.iter_mut().enumerate() {
             subject.detail = if model.units[unit].has_coarse() { Detail::Coarse } else { Detail::Exact };
             subject.place(
@@ -53,7 +65,7 @@ fn geweke(text: &str, engine: Engine, lesson: Lesson) -> f64 {
                 None,
             );
         }
-        chain.level = state.level;
+        (chain.level, chain.pools) = (state.level, Default::default());
         chain.sweep(&setup, lesson).unwrap();
         state = chain.state(&model);
         successive.push(features(&model, &state));
@@ -66,7 +78,7 @@ const BOUNDED: &str = "a = { link = 'identity', bounds = [0.8, 2], prior = 'gamm
     t0 = { link = 'identity', bounds = [0.1, 0.5], prior = 'beta(3, 7)' }\n";
 
 fn assert_exact(text: &str, engine: Engine) {
-    let gap = geweke(text, engine, Lesson::default());
+    let gap = geweke(text, engine, Lesson::default(), false);
     assert!(gap < 4.0, "{gap}: {text}");
 }
 
@@ -95,6 +107,23 @@ fn label_exchanges_keep_the_prior() {
     };
     assert_exact(&switching(2, "inverse_wishart(7, 1)"), Engine::Hmc);
     assert_exact(&switching(3, "diagonal"), Engine::Nuts);
+}
+
+#[test]
+fn jumps_between_modes_keep_the_prior() {
+    for (parameters, population, rest) in [
+        (UNBOUNDED, "covariance = 'inverse_wishart(7, 1)'", ""),
+        (UNBOUNDED, "covariance = 'huang_wand(0.4, df = 6)'", "pool_stay = true"),
+        (BOUNDED, "covariance = 'inverse_wishart(9, 0.3)'", ""),
+        (UNBOUNDED, "covariance = 'diagonal'", "states = 3"),
+        (UNBOUNDED, "pooling = 'none'", ""),
+    ] {
+        let text = format!(
+            "{parameters}[population]\n{population}\n[[dynamics]]\nkind = 'switching'\nparameters = ['v', 'a']\n{rest}"
+        );
+        let gap = geweke(&text, Engine::Hmc, Lesson::default(), true);
+        assert!(gap < 4.0, "{gap}: {text}");
+    }
 }
 
 #[test]
@@ -134,5 +163,7 @@ fn blocks_keep_their_prior_under_both_kinds_of_kernel() {
 #[test]
 fn a_sweep_that_trusts_the_coarse_likelihood_fails() {
     let unchecked = Lesson { rough: true, ..Lesson::default() };
-    assert!(geweke(&format!("{UNBOUNDED}[population]\npooling = 'none'"), Engine::Nuts, unchecked) > 4.0);
+    assert!(
+        geweke(&format!("{UNBOUNDED}[population]\npooling = 'none'"), Engine::Nuts, unchecked, false) > 4.0
+    );
 }

@@ -3,7 +3,7 @@
 //! Where subjects' own data say little, they and the group level pin each other, and Gibbs steps crawl. Two
 //! moves cure that. Each costs likelihoods, so they run only if warm-up shows the need.
 //!
-//! The means and SDs move with each subject's z-scores held fixed (see [`super::noncentred`]).
+//! The means and spreads move with each subject's z-scores held fixed (see [`super::noncentred`]).
 //!
 //! The covariance moves by HMC with the subjects integrated out, under normal stand-ins for their
 //! likelihoods. Each subject keeps its standardised place in its approximate posterior, which is non-centred
@@ -12,7 +12,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Lesson, Setup};
-use super::noncentred::NonCentred;
+use super::noncentred::{Basis, NonCentred};
 use super::stand_in::{self, StandIn};
 use super::subject::Subject;
 use super::tuning::Average;
@@ -29,6 +29,8 @@ use crate::sampler::{Point, Target, hmc, nuts};
 const NEEDED_FROM: f64 = 0.5;
 /// An inverse-Wishart prior keeps the covariance from collapsing, so its Gibbs steps hold up for longer.
 const NEEDED_FROM_WITH_FLOOR: f64 = 0.8;
+/// Under that prior, jumps that move this share of the subjects do the work of both moves.
+const ENOUGH_JUMPED: f64 = 0.8;
 /// The most leapfrog steps of a covariance move, on average.
 const MOST_STEPS: f64 = 40.0;
 
@@ -40,11 +42,15 @@ pub struct Transport {
     pub active: bool,
     /// The share of the subjects' precision that the group level supplies, where that is largest.
     shrinkage: Average,
+    /// The share of the subjects that a jump between modes moves.
+    jumped: Average,
     shift_step: StepSize,
     step: StepSize,
     duration: StepSize,
     /// The mean squared gradient by each of the covariance's coordinates, which is their metric.
     information: Vec<Average>,
+    /// Over blocks, the basis of a shift and its metric. They cost too much to work out for every sweep.
+    chart: Option<(Option<Basis>, Factor)>,
 }
 
 impl Default for Transport {
@@ -52,10 +58,12 @@ impl Default for Transport {
         Self {
             active: true,
             shrinkage: Average(0.7),
+            jumped: Average(0.0),
             shift_step: StepSize::new(0.5, 1.5, 0.8),
             step: StepSize::new(0.2, 1.5, 0.8),
             duration: StepSize::new(1.5, 3.0, 0.5),
             information: Vec::new(),
+            chart: None,
         }
     }
 }
@@ -75,6 +83,10 @@ struct Mover<'a> {
 }
 
 impl Transport {
+    pub fn note_jump(&mut self, moved: f64) {
+        self.jumped.add(moved);
+    }
+
     pub fn sweep(
         &mut self,
         setup: &Setup<'_>,
@@ -92,8 +104,16 @@ impl Transport {
             stand_ins: subjects.iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect(),
             lesson,
         };
-        if self.active {
-            let acceptance = mover.shift(self.shift_step.get(), level, subjects, stream);
+        if model.blocks.is_some()
+            && (self.chart.is_none() || (lesson.rough && (lesson.adopt || random::uniform(stream) < 0.05)))
+        {
+            let basis = Basis::fit(model, level, &mover.stand_ins);
+            let metric = NonCentred::new(setup, level, subjects, basis.as_ref())
+                .and_then(|target| target.metric(&mover.stand_ins, true));
+            self.chart = metric.map(|metric| (basis, metric));
+        }
+        if self.active && model.blocks.is_some() == self.chart.is_some() {
+            let acceptance = mover.shift(self.shift_step.get(), self.chart.as_ref(), level, subjects, stream);
             if lesson.step_sizes {
                 self.shift_step.learn(acceptance.unwrap_or(0.0));
             }
@@ -110,7 +130,11 @@ impl Transport {
             }
             if lesson.rough && lesson.adopt {
                 let has_floor = matches!(population.covariance, CovariancePrior::InverseWishart { .. });
-                self.active = self.shrinkage.0 > if has_floor { NEEDED_FROM_WITH_FLOOR } else { NEEDED_FROM };
+                self.active = if has_floor {
+                    self.shrinkage.0 > NEEDED_FROM_WITH_FLOOR && self.jumped.0 < ENOUGH_JUMPED
+                } else {
+                    self.shrinkage.0 > NEEDED_FROM
+                };
             }
         }
         if lesson.adopt {
@@ -213,19 +237,20 @@ impl Mover<'_> {
         Some(Frame { group, prior, posteriors })
     }
 
-    /// Moves the means and SDs by NUTS. Returns its mean acceptance probability.
+    /// Moves the locations and spreads by NUTS. Returns its mean acceptance probability.
     fn shift(
         &self,
         step: f64,
+        chart: Option<&(Option<Basis>, Factor)>,
         level: &mut Level,
         subjects: &mut [Subject],
         stream: &mut Stream,
     ) -> Option<f64> {
-        let target = NonCentred::new(self.setup, level, subjects, stream);
-        let (start, metric) = (
-            Some(target.point(target.start.clone())).filter(Point::is_finite)?,
-            target.metric(&self.stand_ins)?,
-        );
+        let target =
+            NonCentred::new(self.setup, level, subjects, chart.and_then(|(basis, _)| basis.as_ref()))?;
+        let start = Some(target.point(target.start.clone())).filter(Point::is_finite)?;
+        let metric = chart
+            .map_or_else(|| target.metric(&self.stand_ins, false), |(_, metric)| Some(metric.clone()))?;
         let hamiltonian = Hamiltonian {
             target: &target,
             metric: &metric,
@@ -233,11 +258,12 @@ impl Mover<'_> {
         };
         let (end, transition) = nuts::step_within(DEEPEST_SHIFT, &hamiltonian, start.clone(), stream);
         // The prior of a level is a density of its coordinates, and NUTS's target one of its own position.
-        let ((before, _), (after, of_subject)) =
-            (target.log_stretch(&start.position), target.log_stretch(&end.position));
-        let carry = |unit: usize, _: &[f64]| (target.carry(&end.position, unit), of_subject);
+        let ((_, before, _), (proposed, after, growth)) =
+            (target.level_at(&start.position)?, target.level_at(&end.position)?);
+        let place = target.place(&end.position);
+        let carry = |unit: usize, _: &[f64]| (target.carry(&place, unit).0, growth);
         self.attempt(
-            target.level_at(&end.position),
+            proposed,
             start.log_density - end.log_density - (after - before),
             carry,
             level,

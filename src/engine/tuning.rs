@@ -11,8 +11,8 @@ use super::stand_in::StandIn;
 use super::subject::Conditional;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::interval::Interval;
-use crate::math::stats::{add_scaled, difference};
-use crate::model::{Model, relabelled};
+use crate::math::stats::{add_scaled, difference, permuted};
+use crate::model::Model;
 use crate::sampler::step_size::StepSize;
 use crate::sampler::{Point, curvature};
 
@@ -66,8 +66,8 @@ fn shaped(model: &Model) -> Banded {
     model.blocks.as_ref().map_or_else(
         || Banded::zeros(size, size),
         |blocks| {
-            let reach = if blocks.persistence.0.is_empty() { 1 } else { 2 };
-            Banded::with_border(size, reach * blocks.course.width - 1, size - blocks.course.size())
+            let bandwidth = blocks.course.bandwidth(!blocks.persistence.0.is_empty());
+            Banded::with_border(size, bandwidth, size - blocks.course.size())
         },
     )
 }
@@ -229,6 +229,6 @@ impl Tuning {
             probes.information.iter_mut().for_each(|part| *part = square(part));
             vectors.extend([&mut probes.squared_slopes, &mut probes.position, &mut probes.tension]);
         }
-        vectors.into_iter().for_each(|vector| *vector = relabelled(vector, from));
+        vectors.into_iter().for_each(|vector| *vector = permuted(vector, from));
     }
 }

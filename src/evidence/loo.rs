@@ -114,3 +114,25 @@ impl fmt::Display for Loo {
         writeln!(f, "One trial is left out at a time, and predicted from all others, earlier and later.")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+    use crate::math::normal::quantile;
+
+    /// The expected values are from R's loo 2.9, with `r_eff = 1`.
+    #[test]
+    fn a_light_and_a_heavy_tail_match_the_loo_package() {
+        for (spread, expected) in [
+            (0.3, [-1.2839990035, 0.2087785044, 0.2076260138]),
+            (0.8, [-3.0024092159, 2.0691771813, 0.9317566307]),
+        ] {
+            let log_density =
+                |draw: i32| -0.5 * (spread * quantile((f64::from(draw) + 0.5) / 1000.0) + 1.5).powi(2);
+            let [elpd, within, shape] = leave_out(&(0..1000).map(log_density).collect_vec());
+            assert_relative_eq!(&[elpd, within - elpd, shape][..], &expected[..], epsilon = 1e-7);
+        }
+    }
+}

@@ -14,6 +14,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::annealed::Annealed;
 use super::estimators::{Constant, bridge, importance};
 use super::pareto::LARGEST_SHAPE;
 use super::proposal::Proposal;
@@ -21,13 +22,15 @@ use crate::draws::Draws;
 use crate::engine::Guides;
 use crate::error::{Result, error};
 use crate::math::random::Key;
-use crate::math::stats::{mean, variance};
-use crate::model::{Level, Model, State, relabelled};
+use crate::math::stats::{mean, permuted, variance};
+use crate::model::{Level, Model, State};
+use crate::population::Group;
 
 const FEWEST_DRAWS: usize = 200;
 const MOST_DRAWS: usize = 8000;
-const GUIDING_DRAWS: usize = 48;
+
 const FIRST_ROUND: usize = 200;
+const FIRST_ANNEALED_ROUND: usize = 24;
 /// Importance sampling gives way to the bridge if its weights still fail their check at this many.
 const PATIENCE: usize = 400;
 const MOST_WEIGHTS: usize = 200_000;
@@ -36,6 +39,7 @@ const FEWEST_EFFECTIVE: f64 = 25.0;
 /// Particles are added until the variance that they give a log weight is about this.
 const INNER_VARIANCE: f64 = 0.6;
 const PARTICLES: std::ops::RangeInclusive<usize> = 32..=2000;
+const ANNEALED_PARTICLES: std::ops::RangeInclusive<usize> = 500..=32_000;
 
 /// A way to estimate the marginal likelihood.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -137,6 +141,8 @@ struct Weights<'a> {
     model: &'a Model,
     guides: &'a Guides<'a>,
     proposal: Option<&'a Proposal<'a>>,
+    /// If there is one, it takes the place of the proposal.
+    annealed: Option<&'a Annealed<'a>>,
     units: std::ops::Range<usize>,
     /// The posterior's mean and precision of each group mean, which tell its copies apart.
     reference: &'a [(f64, f64)],
@@ -158,33 +164,40 @@ impl Weights<'_> {
         Some(self.units.clone().map(unit).collect())
     }
 
-    /// The relabelling that brings a level nearest the reference, and the number of them.
-    fn nearest(&self, level: &Level) -> Option<(Vec<usize>, usize)> {
-        let (group, all) = (
-            level.group.as_ref().filter(|_| self.model.layout.switches())?,
-            self.model.layout.relabellings(),
-        );
+    /// The relabelling that brings a group level nearest the reference.
+    fn nearest(&self, group: &Group) -> Vec<usize> {
         let distance = |from: &Vec<usize>| {
-            relabelled(&group.mean, from)
+            permuted(&group.mean, from)
                 .iter()
                 .zip(self.reference)
                 .map(|(x, (mean, precision))| precision * (x - mean).powi(2))
                 .sum::<f64>()
         };
-        Some((all.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?.clone(), all.len()))
+        self.model
+            .layout
+            .relabellings()
+            .into_iter()
+            .min_by(|a, b| distance(a).total_cmp(&distance(b)))
+            .unwrap_or_default()
+    }
+
+    /// The log of the number of times that a group level counts.
+    fn log_copies(&self, group: &Group) -> f64 {
+        (f64::from(self.nearest(group).is_sorted()) * self.model.layout.relabellings().len() as f64).ln()
     }
 
     fn log_weight(&self, level: &Level, retained: Option<&State>, key: Key) -> Option<f64> {
-        let copies =
-            self.nearest(level).map_or(Some(1), |(from, copies)| from.is_sorted().then_some(copies))?;
-        let prior = Some(self.model.log_prior(level) - self.model.log_mass(level))
+        let log_copies = level.group.as_ref().map_or(0.0, |group| self.log_copies(group));
+        let prior = Some(self.model.log_prior(level) - self.model.log_mass(level) + log_copies)
             .filter(|value| value.is_finite())?;
-        let total =
-            prior + (copies as f64).ln() - self.proposal.map_or(0.0, |proposal| proposal.log_density(level));
+        let total = prior - self.proposal.map_or(0.0, |proposal| proposal.log_density(level));
         Some(total + self.inner(level, retained, key)?.iter().sum::<f64>()).filter(|total| !total.is_nan())
     }
 
     fn proposed(&self, key: Key) -> f64 {
+        if let Some(annealed) = self.annealed {
+            return annealed.log_weight(self.particles, |group| self.log_copies(group), key);
+        }
         let level = self
             .proposal
             .map_or(Some(Level::default()), |proposal| proposal.draw(&mut key.named("level").stream()));
@@ -193,7 +206,9 @@ impl Weights<'_> {
 
     fn of_draw(&self, state: &State, key: Key) -> f64 {
         let mut state = state.clone();
-        self.nearest(&state.level).into_iter().for_each(|(from, _)| state.relabel(&from));
+        if let Some(group) = state.level.group.as_ref().filter(|_| self.model.layout.switches()) {
+            state.relabel(&self.nearest(group));
+        }
         self.log_weight(&state.level, Some(&state), key).unwrap_or(f64::NEG_INFINITY)
     }
 
@@ -222,14 +237,35 @@ impl Weights<'_> {
         }
     }
 
+    /// Doubles the particles of annealed weights until those are steady, or a weight would take too long.
+    fn calibrate_annealing(&mut self, deadline: Instant, key: Key) {
+        self.particles = *ANNEALED_PARTICLES.start();
+        while self.particles < *ANNEALED_PARTICLES.end() {
+            let (started, key) = (Instant::now(), key.branch(self.particles));
+            let log_weights: Vec<f64> =
+                (0..8).into_par_iter().map(|index| self.proposed(key.branch(index))).collect();
+
+            if variance(&log_weights) < INNER_VARIANCE || Instant::now() + 20 * started.elapsed() > deadline {
+                return;
+            }
+            self.particles *= 2;
+        }
+    }
+
     /// Adds weights in growing rounds. `draws` are those that the proposal has not seen.
     fn run(mut self, draws: &[State], options: &EvidenceOptions, deadline: Instant, key: Key) -> Evidence {
-        self.calibrate(draws, key.named("pilot"));
+        let (first_round, may_bridge) = if self.annealed.is_some() {
+            self.calibrate_annealing(deadline, key.named("pilot"));
+            (FIRST_ANNEALED_ROUND, false)
+        } else {
+            self.calibrate(draws, key.named("pilot"));
+            (FIRST_ROUND, options.method.is_none())
+        };
         let (mut proposed, mut posterior, mut method) =
             (Vec::new(), Vec::<(usize, f64)>::new(), options.method.unwrap_or(Estimator::Is2));
         // Each stretch of this order is spread evenly over the chains.
         let order = (0..draws.len()).sorted_by_key(|index| index.reverse_bits()).collect_vec();
-        let (mut wanted, mut cost) = (FIRST_ROUND, Duration::ZERO);
+        let (mut wanted, mut cost) = (first_round, Duration::ZERO);
         loop {
             let (started, before) = (Instant::now(), proposed.len() + posterior.len());
             proposed.par_extend(
@@ -237,7 +273,7 @@ impl Weights<'_> {
             );
             let mut evidence = Evidence::new(importance(&proposed), Estimator::Is2);
             let late = Instant::now() + 2 * started.elapsed() > deadline;
-            if options.method.is_none()
+            if may_bridge
                 && !evidence.reliable
                 && (wanted >= PATIENCE || late || evidence.effective_size < FEWEST_EFFECTIVE / 3.0)
             {
@@ -254,6 +290,7 @@ impl Weights<'_> {
                     method,
                 );
             }
+
             cost = cost.max(started.elapsed() / (proposed.len() + posterior.len() - before).max(1) as u32);
             let added = wanted / 2 * if method == Estimator::Bridge { 2 } else { 1 };
             let exhausted =
@@ -285,11 +322,7 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
     let mut stream = key.named("draws").stream();
     let states: Vec<State> =
         draws.spread(MOST_DRAWS).map(|row| model.state_of(&row, &mut stream)).collect::<Result<_>>()?;
-    let guiding = states
-        .iter()
-        .step_by(states.len() / GUIDING_DRAWS)
-        .map(|state| Ok((state.clone(), model.prior(&state.level)?)));
-    let guides = Guides::fit(model, &guiding.collect::<Result<Vec<_>>>()?);
+    let guides = Guides::fit(model, &states, draws.chains(), key.named("guides"))?;
     let column = |index: usize| draws.column(index).concat();
     let reference = (0..model.mean_coordinates().len())
         .map(column)
@@ -299,11 +332,19 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
         model,
         guides: &guides,
         proposal,
+        annealed: None,
         units,
         reference: &reference,
         particles: *PARTICLES.start(),
     };
 
+    if let Guides::Charted(atlas) = &guides
+        && options.method != Some(Estimator::Bridge)
+        && let Some(annealed) = Annealed::fit(model, atlas, &states, &mut stream)
+    {
+        let weights = Weights { annealed: Some(&annealed), ..weights(None, 0..model.units.len()) };
+        return Ok(weights.run(&states, options, started + allowed, key));
+    }
     if model.has_level() {
         // The bridge needs draws that the proposal has not seen: the last third of each chain.
         let length = states.len().div_ceil(draws.chains());

@@ -1,5 +1,6 @@
 //! How well a model predicts its data: the marginal likelihood, and leave-one-out cross-validation.
 
+mod annealed;
 mod estimators;
 mod loo;
 mod marginal;

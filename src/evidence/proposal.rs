@@ -156,18 +156,14 @@ fn conditionals(model: &Model, draws: &[State], stream: &mut Stream) -> Vec<Cond
     let size = population.size();
     let conditional = |state: &State| {
         let group = state.level.group.as_ref()?;
-        let mut scatter = Scatter::new(size);
-        state.units.iter().for_each(|vector| scatter.add(vector, &group.mean, 1.0));
-        let shift = &scatter.sum / scatter.count;
+        let scatter = Scatter::of(size, &state.units);
         let vague = || InverseWishart {
             df: size as f64 + 2.0,
             scale: DMatrix::from_diagonal(&group.covariance.matrix().diagonal()),
         };
         let prior = population.covariance.conjugate(&group.covariance, stream).unwrap_or_else(vague);
-        let law = prior.given(&Scatter { count: scatter.count - 1.0, ..scatter.recentred(shift.as_slice()) });
-        let log_constant = InverseWishart::log_constant(law.df, size)
-            + law.df * Banded::from_dense(&law.scale).factor()?.log_determinant();
-        Some(Conditional { mean: DVector::from_column_slice(&group.mean) + shift, law, log_constant })
+        let law = prior.given(&scatter.about_its_mean());
+        Some(Conditional { mean: scatter.mean(), log_constant: law.log_normaliser()?, law })
     };
     draws.iter().step_by(draws.len().div_ceil(MOST_CONDITIONALS)).filter_map(conditional).collect()
 }

@@ -54,6 +54,14 @@ fn switching() {
     let dynamics =
         |states| format!("\n[[dynamics]]\nkind = 'switching'\nparameters = 'v'\nstates = {states}");
     assert_matches_the_prior_mean(&format!("{NARROW}covariance = 'inverse_wishart(12, 0.2)'{}", dynamics(2)));
+    assert_matches_the_prior_mean(&format!(
+        "{NARROW}covariance = 'huang_wand(0.1, df = 8)'{}\npool_stay = true",
+        dynamics(2)
+    ));
+    assert_matches_the_prior_mean(&format!(
+        "{NARROW}covariance = 'diagonal'\nsd = 'gamma(9, rate = 60)'{}",
+        dynamics(2)
+    ));
     assert_matches_the_prior_mean(&format!("{NARROW}pooling = 'none'{}", dynamics(3)));
 }
 

@@ -37,14 +37,6 @@ impl Banded {
         self.bandwidth
     }
 
-    /// The nonzero entries of the lower triangle.
-    pub fn entries(&self) -> impl Iterator<Item = (usize, usize, f64)> {
-        let row = move |row| {
-            (self.first(row)..=row).map(move |column| (row, column, self.values[self.place(row, column)]))
-        };
-        (0..self.size).flat_map(row).filter(|&(.., value)| value != 0.0)
-    }
-
     pub fn scaled(mut self, factor: f64) -> Self {
         self.values.iter_mut().for_each(|value| *value *= factor);
         self

@@ -16,17 +16,17 @@ macro_rules! dispatch {
     ($level:expr, $simd:ident => $work:expr) => {
         match $level {
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Level::Avx512($simd) => $simd.vectorize(
+            fearless_simd::Level::Avx512($simd) => $simd.vectorize(
                 #[inline(always)]
                 || $work,
             ),
             #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-            Level::Avx2($simd) => $simd.vectorize(
+            fearless_simd::Level::Avx2($simd) => $simd.vectorize(
                 #[inline(always)]
                 || $work,
             ),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon($simd) => $simd.vectorize(
+            fearless_simd::Level::Neon($simd) => $simd.vectorize(
                 #[inline(always)]
                 || $work,
             ),

@@ -4,6 +4,7 @@ pub mod banded;
 pub mod elementary;
 pub mod interval;
 pub mod lanes;
+pub mod mixture;
 pub mod normal;
 pub mod quadrature;
 pub mod random;

@@ -15,6 +15,11 @@ pub fn difference(left: &[f64], right: &[f64]) -> Vec<f64> {
     left.iter().zip(right).map(|(a, b)| a - b).collect()
 }
 
+/// The values in the order that `from` gives, for as many as there are.
+pub fn permuted(values: &[f64], from: &[usize]) -> Vec<f64> {
+    from[..values.len()].iter().map(|&from| values[from]).collect()
+}
+
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }

@@ -83,6 +83,7 @@ pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
         has_walls,
         predictors,
         notes,
+        unit_columns: Default::default(),
     };
     Ok(Model { units: model.build_units()?, ..model })
 }

@@ -28,6 +28,7 @@ pub enum Kind {
 pub struct SwitchingSpec {
     pub states: usize,
     pub stay: Law,
+    pub pool_stay: bool,
     pub order_by: Option<Setting>,
 }
 
@@ -82,11 +83,20 @@ pub fn read(node: &Node<'_>) -> Result<Option<DynamicsSpec>> {
 }
 
 fn switching(item: &Node<'_>) -> Result<SwitchingSpec> {
-    let [_, _, states, stay, order_by] = item.fields(["kind", "parameters", "states", "stay", "order_by"])?;
-    let stay = optional(stay, |node| node.locate(stated(node)?.law.truncated(Interval::UNIT)))?;
+    let [_, _, states, stay, pool_stay, order_by] =
+        item.fields(["kind", "parameters", "states", "stay", "pool_stay", "order_by"])?;
+    let pool_stay = optional(pool_stay, Node::flag)?.unwrap_or(false);
+    let stay = optional(stay, |node| match stated(node)?.law {
+        law if !pool_stay => node.locate(law.truncated(Interval::UNIT)),
+        law if law.support().low < 0.0 => Ok(law),
+        _ => Err(error!("with `pool_stay`, this prior is on the logit scale, but it has no negative values")
+            .at(node.place())
+            .help("use a law such as `normal(2, 1)`")),
+    })?;
     Ok(SwitchingSpec {
         states: optional(states, |node| node.whole(2..=MOST_STATES))?.unwrap_or(2),
-        stay: stay.map_or_else(|| Law::parse("beta(4, 1)"), Ok)?,
+        stay: stay.map_or_else(|| Law::parse(if pool_stay { "normal(2, 1)" } else { "beta(4, 1)" }), Ok)?,
+        pool_stay,
         order_by: optional(order_by, Node::setting)?,
     })
 }

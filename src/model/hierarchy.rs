@@ -3,14 +3,14 @@
 //! Together they give the leading coordinates of each unit's vector one normal law.
 
 use itertools::Itertools;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
 use crate::dynamics::blocks::{self, Course};
 use crate::error::{Result, error};
 use crate::math::banded::{Banded, Gaussian};
-use crate::math::random::Stream;
+use crate::math::random::{self, Stream};
 use crate::math::stats::dot;
 use crate::population::{Covariance, CovariancePrior, Group, LocationPrior, Scatter};
 
@@ -44,14 +44,21 @@ pub struct Level {
 }
 
 impl Blocks {
-    /// How far a unit's blocks lie from its lasting values and the trend, with a column for each block.
+    /// The blocks that lie this far from a unit's lasting values and the trend, with a column for each.
+    pub fn path(&self, trend: &[f64], lasting: &[f64], noise: &DMatrix<f64>) -> DMatrix<f64> {
+        let mut path = self.course.trend(trend) + noise;
+        self.lasting
+            .iter()
+            .enumerate()
+            .for_each(|(entry, &place)| path.row_mut(entry).add_scalar_mut(lasting[place]));
+        path
+    }
+
+    /// How far a unit's blocks lie from its lasting values and the trend.
     pub fn noise(&self, level: &BlockLevel, vector: &[f64]) -> DMatrix<f64> {
-        let (course, lasting) = (&self.course, &vector[self.course.size()..]);
-        let path = DMatrix::from_column_slice(course.width, course.blocks(), &vector[..course.size()])
-            - course.trend(&level.trend);
-        path.map_with_location(|entry, _, value| {
-            value - self.lasting.get(entry).map_or(0.0, |&place| lasting[place])
-        })
+        let (path, lasting) = vector.split_at(self.course.size());
+        let path = DMatrix::from_column_slice(self.course.width, self.course.blocks(), path);
+        -self.path(&level.trend, lasting, &-path)
     }
 
     /// A Gibbs update of the covariance, the persistences and the trend.
@@ -114,17 +121,13 @@ impl Blocks {
 
     /// A path about a subject's lasting values.
     pub fn draw_path(&self, level: &BlockLevel, lasting: &[f64], stream: &mut Stream) -> Vec<f64> {
-        let (mut path, mut noise) = (self.course.trend(&level.trend), vec![0.0; self.course.width]);
-        for mut block in path.column_iter_mut() {
-            let kept = (0..noise.len())
-                .map(|entry| level.persistence.get(entry).map_or(0.0, |kept| kept * noise[entry]))
-                .collect_vec();
-            noise = level.covariance.draw_about(&kept, stream);
-            block += DVector::from_fn(noise.len(), |entry, _| {
-                noise[entry] + self.lasting.get(entry).map_or(0.0, |&place| lasting[place])
-            });
-        }
-        path.as_slice().into()
+        let scores = DMatrix::from_vec(
+            self.course.width,
+            self.course.blocks(),
+            random::normals(stream, self.course.size()),
+        );
+        let noise = blocks::accumulated(level.covariance.factor() * scores, &level.persistence);
+        self.path(&level.trend, lasting, &noise).as_slice().into()
     }
 }
 

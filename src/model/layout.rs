@@ -22,16 +22,18 @@ pub struct Layout {
     pub maps: Vec<Vec<usize>>,
     /// The coordinate of each state's value of the coefficient that names the states.
     pub naming: Vec<usize>,
+    /// Whether the staying probabilities are in the population. They are then held as logits.
+    pub pools_stays: bool,
 }
 
 impl Layout {
     pub fn fixed(coefficients: usize) -> Self {
         let slots =
             (0..coefficients).map(|coefficient| Slot { coefficient, state: None, block: None }).collect();
-        Self { slots, maps: vec![(0..coefficients).collect()], naming: Vec::new() }
+        Self { slots, maps: vec![(0..coefficients).collect()], naming: Vec::new(), pools_stays: false }
     }
 
-    pub fn switching(states: usize, switches: &[bool], naming: usize) -> Self {
+    pub fn switching(states: usize, switches: &[bool], naming: usize, pools_stays: bool) -> Self {
         let each = (0..states).cartesian_product(switches.iter().positions(|&switches| switches));
         let slots: Vec<Slot> = each
             .map(|(state, coefficient)| Slot { coefficient, state: Some(state), block: None })
@@ -47,7 +49,7 @@ impl Layout {
                 maps[state][slot.coefficient] = place;
             }
         }
-        Self { naming: maps.iter().map(|map| map[naming]).collect(), slots, maps }
+        Self { naming: maps.iter().map(|map| map[naming]).collect(), slots, maps, pools_stays }
     }
 
     /// With `subject_means`, a coefficient that moves has a lasting value too.
@@ -70,12 +72,22 @@ impl Layout {
                     .for_each(|map| map[slot.coefficient] = place),
             }
         }
-        Self { slots, maps, naming: Vec::new() }
+        Self { slots, maps, naming: Vec::new(), pools_stays: false }
     }
 
     /// The likelihood is a sum of parts, one for each block. These are the coordinates that each depends on.
     pub fn parts(&self) -> Vec<Vec<usize>> {
         if self.switches() { vec![(0..self.size()).collect()] } else { self.maps.clone() }
+    }
+
+    /// The coordinates of the staying probabilities.
+    pub fn stays(&self) -> std::ops::Range<usize> {
+        self.slots.len()..self.slots.len() + self.naming.len()
+    }
+
+    /// A key that sorts coordinates by their coefficients, with the staying probabilities last.
+    pub fn rank(&self, coordinate: usize) -> usize {
+        self.slots.get(coordinate).map_or(usize::MAX, |slot| slot.coefficient)
     }
 
     pub fn states(&self) -> usize {
@@ -109,9 +121,4 @@ impl Layout {
         }
         (0..self.states()).permutations(self.states()).map(|order| self.relabelling(&order)).collect()
     }
-}
-
-/// Applies a relabelling to as many coordinates as there are.
-pub fn relabelled(values: &[f64], from: &[usize]) -> Vec<f64> {
-    from[..values.len()].iter().map(|&from| values[from]).collect()
 }

@@ -176,8 +176,13 @@ impl Model {
         total
     }
 
+    /// The parameters of the hidden chain, on their natural scale.
+    fn chain_parameters(&self, point: &[f64]) -> Vec<f64> {
+        (self.layout.slots.len()..self.layout.size()).map(|at| self.link_of(at).natural(point[at])).collect()
+    }
+
     pub(super) fn transitions(&self, point: &[f64]) -> Transitions {
-        Transitions::new(self.layout.states(), &point[self.layout.slots.len()..])
+        Transitions::new(self.layout.states(), &self.chain_parameters(point))
     }
 
     #[inline(always)]
@@ -201,8 +206,9 @@ impl Model {
         };
         let total = scale + chain.log_likelihood(&trials, gradient.is_some().then_some(posterior));
         let Some(gradient) = gradient.filter(|_| total.is_finite()) else { return total };
-        let first = self.layout.slots.len();
-        chain.add_gradient(&point[first..], &mut gradient[first..]);
+        for (at, slope) in (self.layout.slots.len()..).zip(chain.gradient(&self.chain_parameters(point))) {
+            gradient[at] += slope * self.link_of(at).invert(point[at]).1;
+        }
         let (mut cells, mut derivatives) = (&scratch.cells[..], &scratch.derivatives[..]);
         for state in 0..self.layout.states() {
             let mut weights = &scratch.probabilities[state * series.stride()..];

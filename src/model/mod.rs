@@ -23,7 +23,7 @@ mod unit;
 pub use file::ModelFile;
 pub(crate) use file::Pooling;
 pub(crate) use hierarchy::{BlockLevel, Level};
-pub(crate) use layout::relabelled;
+
 pub(crate) use likelihood::Detail;
 pub(crate) use record::State;
 pub use simulate::Values;
@@ -57,6 +57,7 @@ pub struct Model {
     pub(crate) predictors: Vec<(String, Option<Vec<String>>)>,
     /// What the reader should know about how the data and the model were understood.
     pub(crate) notes: Vec<String>,
+    unit_columns: std::sync::OnceLock<Vec<(usize, usize)>>,
 }
 
 impl Model {

@@ -7,12 +7,12 @@ use itertools::Itertools;
 use nalgebra::DMatrix;
 
 use super::hierarchy::{BlockLevel, Level};
-use super::layout::relabelled;
 use super::{Detail, Model};
 use crate::draws::{Axis, Variable};
 use crate::dynamics::switching::weight_index;
 use crate::error::{Result, error};
 use crate::math::random::{self, Stream};
+use crate::math::stats::permuted;
 use crate::population::{Covariance, CovariancePrior, Group};
 use crate::prior::Link;
 
@@ -26,13 +26,13 @@ pub struct State {
 impl State {
     /// Renames the states in the group and in every unit.
     pub fn relabel(&mut self, from: &[usize]) {
-        self.units.iter_mut().for_each(|unit| *unit = relabelled(unit, from));
+        self.units.iter_mut().for_each(|unit| *unit = permuted(unit, from));
         if let Some(group) = &mut self.level.group {
             let order = &from[..group.mean.len()];
             let matrix = group.covariance.matrix().select_rows(order).select_columns(order);
             group.covariance = Covariance::from_matrix(matrix)
-                .unwrap_or_else(|| Covariance::diagonal(relabelled(&group.covariance.sds(), from)));
-            group.mean = relabelled(&group.mean, from);
+                .unwrap_or_else(|| Covariance::diagonal(permuted(&group.covariance.sds(), from)));
+            group.mean = permuted(&group.mean, from);
         }
     }
 }
@@ -77,26 +77,35 @@ fn read_covariance(prior: &CovariancePrior, row: &mut impl Iterator<Item = f64>)
 }
 
 impl Model {
+    /// The name of a coefficient's or a staying probability's coordinate, and its state.
+    fn name_and_state(&self, coordinate: usize) -> (&str, Option<usize>) {
+        match self.layout.slots.get(coordinate) {
+            Some(slot) => (&self.coefficients[slot.coefficient].name, slot.state),
+            None => ("stay", Some(coordinate - self.layout.slots.len())),
+        }
+    }
+
     /// A coordinate's label at the group level, such as `B.speed`, or `1,B.speed` in state 1.
     fn slot_label(&self, coordinate: usize) -> String {
-        let slot = self.layout.slots[coordinate];
-        let name = &self.coefficients[slot.coefficient].name;
-        slot.state.map_or_else(|| name.clone(), |state| format!("{},{name}", state + 1))
+        let (name, state) = self.name_and_state(coordinate);
+        state.map_or_else(|| name.into(), |state| format!("{},{name}", state + 1))
     }
 
     /// A coordinate's name in tables, such as `B.speed`, or `B.speed[1]` in state 1.
     pub(crate) fn slot_name(&self, coordinate: usize) -> String {
-        let slot = self.layout.slots[coordinate];
-        let name = &self.coefficients[slot.coefficient].name;
-        slot.state.map_or_else(|| name.clone(), |state| format!("{name}[{}]", state + 1))
+        let (name, state) = self.name_and_state(coordinate);
+        state.map_or_else(|| name.into(), |state| format!("{name}[{}]", state + 1))
     }
 
     /// The link between a coordinate and its reported value.
     pub(crate) fn link_of(&self, coordinate: usize) -> Link {
+        let is_logit = self.layout.pools_stays && self.layout.stays().contains(&coordinate);
         self.layout
             .slots
             .get(coordinate)
-            .map_or(Link::Identity, |slot| self.coefficients[slot.coefficient].link)
+            .map_or(if is_logit { Link::Logit } else { Link::Identity }, |slot| {
+                self.coefficients[slot.coefficient].link
+            })
     }
 
     /// How many coefficients have the trend's intercept as their group mean.
@@ -139,7 +148,7 @@ impl Model {
             own.push(Own {
                 name: "stay".into(),
                 axis: Some(axis("state", 1..=states)),
-                coordinates: (slots.len()..slots.len() + states).collect(),
+                coordinates: self.layout.stays().collect(),
             });
         }
         if states > 2 {
@@ -206,11 +215,11 @@ impl Model {
     }
 
     /// The unit and the coordinate of each of the other columns.
-    pub(crate) fn unit_columns(&self) -> Vec<(usize, usize)> {
-        self.own_variables()
-            .into_iter()
-            .flat_map(|own| (0..self.units.len()).cartesian_product(own.coordinates))
-            .collect()
+    pub(crate) fn unit_columns(&self) -> &[(usize, usize)] {
+        self.unit_columns.get_or_init(|| {
+            let columns = |own: Own| (0..self.units.len()).cartesian_product(own.coordinates);
+            self.own_variables().into_iter().flat_map(columns).collect()
+        })
     }
 
     pub(super) fn record_level(&self, level: &Level) -> Vec<f64> {
@@ -230,7 +239,7 @@ impl Model {
 
     /// A state as one row of draws.
     pub(crate) fn record(&self, state: &State) -> Vec<f64> {
-        let (others, weights) = (self.layout.states() - 1, self.layout.slots.len() + self.layout.states());
+        let (others, weights) = (self.layout.states() - 1, self.layout.stays().end);
         let value = |(unit, coordinate): (usize, usize)| {
             let point = &state.units[unit];
             match coordinate.checked_sub(weights) {
@@ -242,7 +251,7 @@ impl Model {
         };
         self.record_level(&state.level)
             .into_iter()
-            .chain(self.unit_columns().into_iter().map(value))
+            .chain(self.unit_columns().iter().copied().map(value))
             .collect()
     }
 
@@ -270,7 +279,8 @@ impl Model {
     /// The units' vectors in a row of draws. Weights of leaving come back scaled, which changes no likelihood.
     pub(crate) fn units_of(&self, row: &[f64]) -> Vec<Vec<f64>> {
         let mut units = vec![vec![0.0; self.layout.size()]; self.units.len()];
-        for ((unit, coordinate), &value) in self.unit_columns().into_iter().zip(&row[self.shared_columns()..])
+        for ((unit, coordinate), &value) in
+            self.unit_columns().iter().copied().zip(&row[self.shared_columns()..])
         {
             units[unit][coordinate] = self.link_of(coordinate).apply(value);
         }
@@ -282,7 +292,7 @@ impl Model {
     pub(crate) fn state_of(&self, row: &[f64], stream: &mut Stream) -> Result<State> {
         let (mut units, states) = (self.units_of(row), self.layout.states());
         for unit in units.iter_mut().filter(|_| states > 2) {
-            for weights in unit[self.layout.slots.len() + states..].chunks_mut(states - 1) {
+            for weights in unit[self.layout.stays().end..].chunks_mut(states - 1) {
                 let sum = random::gamma(stream, weights.len() as f64);
                 weights.iter_mut().for_each(|weight| *weight *= sum);
             }

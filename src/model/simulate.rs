@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::predictor::Scope;
 use super::record::State;
 use super::sheet::{Rows, Sheet, grown};
-use super::{Model, ModelFile, Series};
+use super::{Level, Model, ModelFile, Series};
 use crate::data::{Outcome, Table};
 use crate::draws::Variable;
 
@@ -168,16 +168,18 @@ impl Model {
             )?;
         }
         state.units = (0..self.units.len())
-            .map(|unit| self.draw_unit(&state, &mut key.named("unit").branch(unit).stream()))
+            .map(|unit| self.draw_unit(&state.level, &mut key.named("unit").branch(unit).stream()))
             .collect::<Result<_>>()?;
         let undisturbed = state.units.clone();
-        for ((unit, coordinate), column) in self.unit_columns().into_iter().zip(shared_columns..) {
+        for ((unit, coordinate), column) in self.unit_columns().iter().copied().zip(shared_columns..) {
             let Some(value) = given[column] else { continue };
             let bounds = self
                 .layout
                 .slots
                 .get(coordinate)
-                .map_or(crate::Interval::UNIT, |slot| self.coefficients[slot.coefficient].bounds);
+                .map_or(self.link_of(coordinate).apply_to(crate::Interval::UNIT), |slot| {
+                    self.coefficients[slot.coefficient].bounds
+                });
             state.units[unit][coordinate] = self.link_of(coordinate).apply(value);
             if !bounds.contains(state.units[unit][coordinate]) {
                 return Err(error!("`{}` cannot be {value}", aliases[column][0])
@@ -185,7 +187,7 @@ impl Model {
             }
         }
         // Blocks that were not given follow the lasting values that were.
-        for ((unit, coordinate), column) in self.unit_columns().into_iter().zip(shared_columns..) {
+        for ((unit, coordinate), column) in self.unit_columns().iter().copied().zip(shared_columns..) {
             let Some(blocks) =
                 self.blocks.as_ref().filter(|_| coordinate < self.lasting_start() && given[column].is_none())
             else {
@@ -200,13 +202,13 @@ impl Model {
         Ok((state, drawn))
     }
 
-    fn draw_unit(&self, state: &State, stream: &mut Stream) -> Result<Vec<f64>> {
-        let pooled = self.population.as_ref().zip(state.level.group.as_ref());
+    pub(crate) fn draw_unit(&self, level: &Level, stream: &mut Stream) -> Result<Vec<f64>> {
+        let pooled = self.population.as_ref().zip(level.group.as_ref());
         let mut point = pooled
             .map(|(population, group)| population.draw_subject(group, stream, |_| ()))
             .transpose()?
             .unwrap_or_default();
-        if let Some((blocks, level)) = self.blocks.as_ref().zip(state.level.blocks.as_ref()) {
+        if let Some((blocks, level)) = self.blocks.as_ref().zip(level.blocks.as_ref()) {
             point = [blocks.draw_path(level, &point, stream), point].concat();
         }
         point.extend(self.own_priors.iter().map(|law| law.draw(stream)));

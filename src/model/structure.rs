@@ -17,6 +17,8 @@ use crate::prior::Law;
 
 /// By default, subjects and blocks are expected to differ this much less than studies do.
 const WITHIN_STUDIES: f64 = 0.5;
+/// By default, how much the logits of subjects' staying probabilities are expected to differ.
+const STAY_SPREAD: f64 = 1.0;
 /// The most values that a subject's blocks may have.
 const MOST_BLOCK_VALUES: usize = 10_000;
 
@@ -50,21 +52,32 @@ pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<S
         return Err(design::too_many());
     }
     let mut own_priors = lasting.iter().map(|&index| names.coefficients[index].prior.clone()).collect_vec();
-    let population = match pooling {
-        Pooling::Partial if !lasting.is_empty() => Some(Population {
+    let switching = file.dynamics.as_ref().and_then(|spec| match &spec.kind {
+        Kind::Switching(switching) => Some((switching, &spec.place)),
+        Kind::Blocks(_) => None,
+    });
+    let mut stays = switching.map(|(spec, _)| vec![spec.stay.clone(); spec.states]).unwrap_or_default();
+    let pooled_stays = if layout.pools_stays { stays.len() } else { 0 };
+    own_priors.extend(stays.drain(..pooled_stays));
+    let population = match (pooling, switching) {
+        (Pooling::Partial, _) if !lasting.is_empty() => Some(Population {
+            covariance: names.covariance_prior(&file.population.spread, &lasting, pooled_stays)?,
+            bounds: lasting
+                .iter()
+                .map(|&index| names.coefficients[index].bounds)
+                .pad_using(own_priors.len(), |_| Interval::REAL)
+                .collect(),
             mean: LocationPrior(std::mem::take(&mut own_priors)),
-            covariance: names.covariance_prior(&file.population.spread, &lasting)?,
-            bounds: lasting.iter().map(|&index| names.coefficients[index].bounds).collect(),
         }),
+        (_, Some((_, place))) if layout.pools_stays => {
+            return Err(error!("`pool_stay` needs a population")
+                .at(place)
+                .help("remove it, or use `pooling = \"partial\"`"));
+        }
         _ => None,
     };
-    if let Some(DynamicsSpec { kind: Kind::Switching(spec), .. }) = &file.dynamics {
-        own_priors.extend(vec![spec.stay.clone(); spec.states]);
-        own_priors.extend(vec![
-            Law::parse("exponential(rate = 1)")?;
-            layout.size() - layout.slots.len() - spec.states
-        ]);
-    }
+    own_priors.extend(stays);
+    own_priors.extend(vec![Law::parse("exponential(rate = 1)")?; layout.size() - layout.stays().end]);
     Ok(Structure { layout, pooling, population, blocks, own_priors })
 }
 
@@ -89,7 +102,7 @@ fn changing(
                         .unwrap_or_default()
                         .place)
                 })?;
-            Ok((Layout::switching(switching.states, &changes, naming), None))
+            Ok((Layout::switching(switching.states, &changes, naming, switching.pool_stay), None))
         }
         Kind::Blocks(spec) => {
             let blocks = blocks(
@@ -157,7 +170,7 @@ fn blocks(
             (0..course.powers.len()).cartesian_product(moving).map(term_prior).collect::<Result<_>>()?,
         ),
         persistence: LocationPrior(spec.persistence.as_ref().map_or(Ok(Vec::new()), persistences)?),
-        covariance: names.covariance_prior(spread, moving)?,
+        covariance: names.covariance_prior(spread, moving, 0)?,
         lasting: if spec.subject_means { moving.to_vec() } else { Vec::new() },
         course,
         labels,
@@ -208,16 +221,24 @@ impl Names<'_> {
         rounded(scale, scale)
     }
 
-    fn covariance_prior(&self, spec: &SpreadSpec, members: &[usize]) -> Result<CovariancePrior> {
-        let (stated, size) = (self.each(&spec.sd)?, members.len());
-        let sd = |&index: &usize| match stated[index] {
+    /// The prior of the covariance of some coefficients, and of so many staying probabilities after them.
+    fn covariance_prior(
+        &self,
+        spec: &SpreadSpec,
+        members: &[usize],
+        stays: usize,
+    ) -> Result<CovariancePrior> {
+        let (stated, size) = (self.each(&spec.sd)?, members.len() + stays);
+        let own = |&index: &usize| (stated[index], self.default_scale(index, 1.0));
+        let entries =
+            members.iter().map(own).pad_using(size, |_| (spec.sd.all.as_ref(), STAY_SPREAD)).collect_vec();
+        let sd = |(stated, scale): &(Option<&Stated>, f64)| match stated {
             Some(stated) => stated.law.truncated(Interval::POSITIVE).map_err(|error| error.at(&stated.place)),
-            None => Law::parse(&format!("half_normal({})", self.default_scale(index, 1.0))),
+            None => Law::parse(&format!("half_normal({scale})")),
         };
-        let sds = || members.iter().map(sd).collect::<Result<Vec<Law>>>();
-        let scales = |scale: Option<f64>| {
-            members.iter().map(|&index| scale.unwrap_or_else(|| self.default_scale(index, 1.0))).collect()
-        };
+        let sds = || entries.iter().map(sd).collect::<Result<Vec<Law>>>();
+        let scales =
+            |scale: Option<f64>| entries.iter().map(|(_, default)| scale.unwrap_or(*default)).collect();
         Ok(match &spec.covariance {
             Some((CovarianceSpec::InverseWishart { df, .. }, place)) if *df <= size as f64 - 1.0 => {
                 return Err(error!(

@@ -181,23 +181,26 @@ impl Model {
             let shrink = 0.7f64.powi(attempt as i32 % 20);
             let fractions = unit.bounds.iter().map(|_| random::uniform(stream)).collect_vec();
             let coordinate = |(index, bounds): (usize, &Interval)| {
-                let range = self.layout.slots.get(index).map_or(Interval::new(0.7, 0.95), |slot| {
-                    let coefficient = &self.coefficients[slot.coefficient];
-                    let early =
-                        coefficient.link.apply_to(Interval::new(0.3 * unit.fastest, 0.9 * unit.fastest));
-                    match coefficient.is_level {
-                        true if self.regressions[coefficient.parameter].parameter.below_rt
-                            && early.width().is_finite() =>
-                        {
-                            early
+                let range = self.layout.slots.get(index).map_or(
+                    self.link_of(index).apply_to(Interval::new(0.7, 0.95)),
+                    |slot| {
+                        let coefficient = &self.coefficients[slot.coefficient];
+                        let early =
+                            coefficient.link.apply_to(Interval::new(0.3 * unit.fastest, 0.9 * unit.fastest));
+                        match coefficient.is_level {
+                            true if self.regressions[coefficient.parameter].parameter.below_rt
+                                && early.width().is_finite() =>
+                            {
+                                early
+                            }
+                            true => coefficient.start,
+                            false if attempt < 40 => {
+                                Interval::new(shrink * coefficient.start.low, shrink * coefficient.start.high)
+                            }
+                            false => Interval::new(-shrink * coefficient.spread, shrink * coefficient.spread),
                         }
-                        true => coefficient.start,
-                        false if attempt < 40 => {
-                            Interval::new(shrink * coefficient.start.low, shrink * coefficient.start.high)
-                        }
-                        false => Interval::new(-shrink * coefficient.spread, shrink * coefficient.spread),
-                    }
-                });
+                    },
+                );
                 // A coefficient starts alike in all blocks.
                 let slot = self.layout.slots.get(index).filter(|_| self.blocks.is_some());
                 let bounds =

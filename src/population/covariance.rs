@@ -78,8 +78,10 @@ impl Covariance {
     }
 
     /// From a lower triangle whose diagonal may be negative.
-    pub fn from_signed_factor(factor: DMatrix<f64>) -> Self {
-        Self(factor.map_with_location(|_, column, value| value * factor[(column, column)].signum()))
+    pub fn from_signed_factor(factor: DMatrix<f64>) -> Option<Self> {
+        Self::from_factor(
+            factor.map_with_location(|_, column, value| value * factor[(column, column)].signum()),
+        )
     }
 
     pub fn log_determinant(&self) -> f64 {
@@ -299,25 +301,18 @@ impl CovariancePrior {
         scatter
     }
 
-    /// For a full covariance, the gradient of the log density of its Cholesky factor, in the lower triangle.
-    pub fn factor_gradient(&self, covariance: &Covariance) -> DMatrix<f64> {
-        let (size, inverse) = (self.size() as f64, covariance.inverse_factor());
-        let pseudo = self.with_pseudo_vectors(&inverse, Scatter::new(self.size()));
-        let (mut gradient, mut power) =
-            (inverse.tr_mul(&(&inverse * &pseudo.products * inverse.transpose())), -pseudo.count);
+    /// For a full covariance, the gradient of the log density of its entries, as a symmetric matrix.
+    pub fn matrix_gradient(&self, covariance: &Covariance) -> DMatrix<f64> {
+        let precision = covariance.precision();
         if let Self::Lkj { shape, sds } = self {
-            power = 2.0 * shape - 2.0;
-            for (row, (law, sd)) in sds.iter().zip(covariance.sds()).enumerate() {
-                gradient.set_row(
-                    row,
-                    &(covariance.0.row(row)
-                        * ((law.log_density_with_slope(sd).1 - (size + power) / sd) / sd)),
-                );
-            }
+            let power = self.size() as f64 + 2.0 * shape - 2.0;
+            let by_variance =
+                |(law, sd): (&Law, f64)| 0.5 * (law.log_density_with_slope(sd).1 - power / sd) / sd;
+            let diagonal = sds.iter().zip(covariance.sds()).map(by_variance).collect();
+            return (shape - 1.0) * precision + DMatrix::from_diagonal(&DVector::from_vec(diagonal));
         }
-        (0..self.size())
-            .for_each(|row| gradient[(row, row)] += (power + size - row as f64) / covariance.0[(row, row)]);
-        gradient
+        let pseudo = self.with_pseudo_vectors(&covariance.inverse_factor(), Scatter::new(self.size()));
+        0.5 * (&precision * pseudo.products * &precision - pseudo.count * precision)
     }
 
     /// The gradient by the coordinates of [`CovariancePrior::log_density`] plus the log likelihood of a scatter.
@@ -382,6 +377,14 @@ impl CovariancePrior {
         self.conjugate_with(|index, rate| {
             random::gamma(stream, shape) / (rate + df * precision[(index, index)])
         })
+    }
+
+    /// If the prior is a mixture of inverse-Wishart laws, the log density of the logs of a member's diagonal.
+    pub fn log_mixing_density(&self, member: &InverseWishart) -> Option<f64> {
+        let Self::HuangWand { df, scales } = self else { return None };
+        let standard =
+            scales.iter().enumerate().map(|(at, scale)| member.scale[(at, at)] / (2.0 * df * scale * scale));
+        Some(standard.map(|value| 0.5 * value.ln() - value - lgamma(0.5)).sum())
     }
 
     /// Updates a covariance given a scatter: by a Gibbs draw if `conjugate`, else by slice steps.

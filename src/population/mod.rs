@@ -7,6 +7,7 @@
 //! vectors that a rejection sampler would have thrown away (Rao, Lin & Dunson 2016). With those, the
 //! sample is an ordinary normal one, and the conjugate updates are exact.
 
+mod collapsed;
 mod covariance;
 mod location;
 mod rectangle;
@@ -15,6 +16,7 @@ mod wishart;
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
+pub use collapsed::{Collapsed, Integrated};
 pub use covariance::{Covariance, CovariancePrior};
 pub use location::LocationPrior;
 pub use wishart::InverseWishart;
@@ -52,6 +54,23 @@ pub struct Scatter {
 impl Scatter {
     pub fn new(size: usize) -> Self {
         Self { count: 0.0, sum: DVector::zeros(size), products: DMatrix::zeros(size, size) }
+    }
+
+    /// The scatter about zero of some vectors' leading entries.
+    pub fn of(size: usize, vectors: impl IntoIterator<Item = impl AsRef<[f64]>>) -> Self {
+        let (mut scatter, zero) = (Self::new(size), vec![0.0; size]);
+        vectors.into_iter().for_each(|vector| scatter.add(vector.as_ref(), &zero, 1.0));
+        scatter
+    }
+
+    /// The mean deviation.
+    pub fn mean(&self) -> DVector<f64> {
+        &self.sum / self.count
+    }
+
+    /// The scatter about the vectors' own mean, which takes one from their count.
+    pub fn about_its_mean(&self) -> Self {
+        Self { count: self.count - 1.0, ..self.recentred(self.mean().as_slice()) }
     }
 
     /// Adds a vector's leading entries, or with a weight of -1 takes them out.
@@ -145,6 +164,12 @@ impl Population {
         let precision = group.covariance.precision();
         let pull = &precision * (&scatter.sum + DVector::from_column_slice(&group.mean) * scatter.count);
         self.mean.update(&mut group.mean, &(precision * scatter.count), pull.as_slice(), stream);
+    }
+
+    /// The population with its group level integrated out, as far as the prior allows given this one.
+    pub fn integrated(&self, group: &Group, stream: &mut Stream) -> Integrated<'_> {
+        let conjugate = self.covariance.conjugate(&group.covariance, stream);
+        Integrated { population: self, conjugate, covariance: group.covariance.clone() }
     }
 
     /// The log probability of the box. It is exact if [`Population::has_exact_mass`].

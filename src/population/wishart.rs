@@ -33,6 +33,12 @@ impl InverseWishart {
         Covariance::from_factor(self.scale.clone().cholesky()?.unpack() * inverse)
     }
 
+    /// The log of the constant of the density.
+    pub fn log_normaliser(&self) -> Option<f64> {
+        let log_determinant = Covariance::from_matrix(self.scale.clone())?.log_determinant();
+        Some(Self::log_constant(self.df, self.scale.nrows()) + 0.5 * self.df * log_determinant)
+    }
+
     /// The log of the constant of the density, apart from the scale's determinant.
     pub fn log_constant(df: f64, size: usize) -> f64 {
         let gammas: f64 = (0..size).map(|index| libm::lgamma(0.5 * (df - index as f64))).sum();

@@ -175,6 +175,11 @@ impl fmt::Display for Model {
                 switches.into(),
             ]);
         }
+        if let Some(population) = self.population.as_ref().filter(|_| self.layout.pools_stays) {
+            let at = self.layout.stays().start;
+            let (mean, sd) = (population.mean.0[at].to_string(), sd_prior(&population.covariance, at));
+            priors.rows.push(vec!["stay".into(), "logit".into(), mean, sd, String::new()]);
+        }
         write!(f, "\nPriors\n{priors}")?;
         if let Some(blocks) = &self.blocks {
             let (course, mut grid) = (
@@ -202,10 +207,12 @@ impl fmt::Display for Model {
             }
             write!(f, "\n{grid}")?;
         }
-        if let Some(stay) = self.own_priors.get(self.layout.slots.len() - self.pooled()) {
+        if self.layout.switches() {
+            let own = self.layout.stays().start.checked_sub(self.pooled());
+            let law = own.map_or("drawn from the population".into(), |own| self.own_priors[own].to_string());
             writeln!(
                 f,
-                "  Each staying probability is {stay}; a state is left for any other with uniform odds."
+                "  Each staying probability is {law}; a state is left for any other with uniform odds."
             )?;
         }
         self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;

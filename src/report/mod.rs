@@ -1,10 +1,13 @@
 //! What people read: descriptions of models, summaries of runs, and paths.
 
 mod describe;
+mod modes;
 mod paths;
 mod summary;
 mod text;
 
+pub use modes::Mode;
+pub(crate) use modes::modes;
 pub use paths::{write_block_paths, write_paths};
 pub use summary::{Headline, ParameterSummary, Summary};
 pub use text::{Grid, figure};

@@ -37,7 +37,7 @@ const HEADER: [&str; 7] = ["subject", "time", "parameter", "mean", "sd", "lower"
 pub fn write_block_paths(model: &Model, draws: &Draws, labels: &[String], out: impl Write) -> io::Result<()> {
     let mut writer = CsvWriter::new(out, HEADER)?;
     for ((unit, coordinate), column) in
-        model.unit_columns().into_iter().zip(model.shared_columns()..).sorted()
+        model.unit_columns().iter().copied().zip(model.shared_columns()..).sorted()
     {
         if let Some(block) = model.layout.slots[coordinate].block {
             let Moments { mean, sd, lower, upper, .. } = Moments::of(draws.column(column).concat());

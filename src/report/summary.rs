@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::modes::{self, Mode};
 use super::text::{Grid, figure};
 use crate::data::CsvWriter;
 use crate::diagnostics::{Estimate, LARGEST_RHAT, Moments, SMALLEST_ESS};
@@ -73,12 +74,14 @@ pub struct Summary {
     pub divergences: usize,
     /// The main estimates, on the natural scale.
     pub natural: Vec<Headline>,
+    /// Under switching, the modes of the group means and of each subject, where there are several.
+    pub modes: Vec<Mode>,
     /// Every column of the draws.
     pub parameters: Vec<ParameterSummary>,
 }
 
 impl Summary {
-    pub(crate) fn new(model: &Model, posterior: &Posterior) -> Self {
+    pub(crate) fn new(model: &Model, posterior: &Posterior, modes: Vec<Mode>) -> Self {
         let named = posterior.draws.names().into_iter().zip(&posterior.estimates);
         let parameters = named.map(|(name, &estimate)| ParameterSummary { name, estimate }).collect_vec();
         let mut problems = if posterior.engine.is_exact() { failed_checks(&parameters) } else { Vec::new() };
@@ -98,6 +101,7 @@ impl Summary {
             thinning: posterior.thinning,
             divergences: posterior.divergences,
             natural: headlines(model, posterior, &parameters),
+            modes,
             parameters,
         }
     }
@@ -208,6 +212,7 @@ impl fmt::Display for Summary {
             );
         }
         write!(f, "\n\n{title}\n{grid}")?;
+        modes::write(&self.modes, f)?;
         self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))
     }
 }
@@ -260,7 +265,8 @@ fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) 
 }
 
 fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummary]) -> Vec<Headline> {
-    let (draws, columns) = (&posterior.draws, model.unit_columns().into_iter().zip(model.shared_columns()..));
+    let (draws, columns) =
+        (&posterior.draws, model.unit_columns().iter().copied().zip(model.shared_columns()..));
     if !model.has_level() {
         let row = |((_, coordinate), column): ((usize, usize), usize)| {
             headline(model, coordinate, parameters[column].name.clone(), parameters[column].estimate)
@@ -326,16 +332,17 @@ fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummar
     let rows = means
         .iter()
         .enumerate()
-        .sorted_by_key(|(_, coordinate)| model.layout.slots[**coordinate].coefficient)
+        .sorted_by_key(|(_, coordinate)| model.layout.rank(**coordinate))
         .map(group_row);
-    rows.chain((0..model.layout.naming.len()).map(stay_row)).chain(differences).chain(of_blocks).collect()
+    let stays = (0..model.layout.naming.len()).filter(|_| !model.layout.pools_stays).map(stay_row);
+    rows.chain(stays).chain(differences).chain(of_blocks).collect()
 }
 
 /// Names each lone fast RT that holds a non-decision time down.
 fn fast_guesses(model: &Model, parameters: &[ParameterSummary]) -> Vec<String> {
     let (trials, mut notes) = (&model.trials, Vec::new());
     for ((unit, coordinate), ParameterSummary { name, estimate }) in
-        model.unit_columns().into_iter().zip(&parameters[model.shared_columns()..])
+        model.unit_columns().iter().copied().zip(&parameters[model.shared_columns()..])
     {
         let unit = &model.units[unit];
         let Some(cap) = unit.caps.iter().find(|cap| cap.coordinate == coordinate) else { continue };

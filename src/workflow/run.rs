@@ -47,8 +47,17 @@ pub struct Run {
 /// Fits a model. A fit that does not converge is still a run; its summary says so.
 pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
     let started = Instant::now();
-    let work = || {
-        engine::run(&model, options, monitor).map(|posterior| (Summary::new(&model, &posterior), posterior))
+    let work = || -> Result<_> {
+        let mut posterior = engine::run(&model, options, monitor)?;
+        let has_modes = model.layout.switches() && posterior.engine.is_exact();
+        let (modes, assigned) =
+            if has_modes { report::modes(&model, &posterior.draws) } else { Default::default() };
+        if !assigned.is_empty() {
+            posterior
+                .statistics
+                .add_scalar("mode", assigned.into_iter().map(|mode| (mode + 1) as f64).collect());
+        }
+        Ok((Summary::new(&model, &posterior, modes), posterior))
     };
     let (summary, posterior) = match options.threads {
         None => work()?,

@@ -1,0 +1,13 @@
+//! Posteriors with many modes, as switching models have: finding the modes, and moving between them.
+
+mod atlas;
+mod chart;
+mod cover;
+mod jump;
+mod pool;
+mod region;
+mod scout;
+
+pub use atlas::Atlas;
+pub use chart::Chart;
+pub use jump::Pools;
