@@ -1,4 +1,4 @@
-"""Measure driftwalk beside tuned NumPyro, JAX and Stan, in turn on one core, and print a table.
+"""Measure driftwalk beside tuned NumPyro, JAX, Stan and bayesloop, in turn on one core, and print a table.
 
     DRIFTWALK_DATA=folder python benches/compare.py [JOB ...]
 
@@ -133,6 +133,49 @@ class Bench:
         print(table.read_text(), file=sys.stderr)
         yield Row("`ddm_static`, largest gap to Stan's group means", f"{max(gaps):.1f} Monte Carlo errors")
 
+    def walk(self) -> Iterator[Row]:
+        """One subject's random-walk DDM against Stan. ESS is the smallest over the first values and the step sizes."""
+        header, *lines = self.data.read_text().splitlines()
+        own = [line for line in lines if line.split(",")[0] == lines[0].split(",")[0]]
+        trials, model, out = self.scratch / "one.csv", PEERS / "m4_dynamic_ddm.toml", self.scratch / "run"
+        figures = []
+        for seed, repeats, draws in [(1, 1, 1000), (2, 1, 1000), (3, 1, 1000), (1, 10, 100)]:
+            trials.write_text("\n".join([header, *own * repeats]))
+            options = ["--overwrite", "--chains", 1, "--draws", draws, "--seed", seed]
+            usage = run(*ONE_CORE, BINARY, "fit", model, "--data", trials, "--out", out, *options)
+            summary = json.loads(run(BINARY, "summary", out, "--json").output)
+            ess = min(p["ess_bulk"] for p in summary["parameters"] if not p["name"].startswith(("average.", "last.")))
+            sweeps = json.loads((out / "checkpoint.json").read_text())[0]["subjects"][0]["walker"]["age"]
+            figures.append((ess / usage.cpu, f"{1e3 * usage.cpu / sweeps:.2f} ms, {usage.megabytes:.0f} MB"))
+        options = [
+            "--trials",
+            len(own),
+            "--warmup",
+            500,
+            "--draws",
+            1000,
+            "--adapt-delta",
+            0.95,
+            "--build",
+            self.scratch,
+        ]
+        stan = run(*ONE_CORE, sys.executable, PEERS / "bench_stan.py", "m4", self.data, *options)
+        ours, theirs = median(speed for speed, _ in figures[:3]), figure("ESS per CPU second", stan)
+        yield Row(
+            f"Random-walk DDM, {len(own)} trials, ESS per CPU s", f"{ours:.1f}", f"Stan {theirs:.3f}", ours / theirs
+        )
+        yield Row("The same, one sweep", figures[0][1])
+        yield Row("One sweep of ten times the trials", figures[3][1])
+
+    def coal(self) -> Iterator[Row]:
+        """The coal-mining counts against bayesloop, in CPU time. Ours is that of `fit` and of `paths`."""
+        command = ["fit", "examples/coal.toml", "--data", self.data.with_name("coal_mining.csv"), "--overwrite"]
+        out = self.scratch / "run"
+        ours = run(*ONE_CORE, BINARY, *command, "--out", out).cpu + run(*ONE_CORE, BINARY, "paths", out).cpu
+        peer = run(*ONE_CORE, "env", "-C", self.scratch, sys.executable, PEERS / "bayesloop_coal.py")
+        theirs = float(peer.output.split(" CPU s")[0].split()[-1])
+        yield Row("`coal`, fit and paths", f"{ours:.2f} s", f"bayesloop {theirs:.1f} s", theirs / ours)
+
     def default(self) -> Iterator[Row]:
         """The default fit, on all cores."""
         usage, summary = self.fit("lba_static", pinned=False)
@@ -145,6 +188,8 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "lba": lambda bench: bench.lba(1000),
     "lba-long": lambda bench: bench.lba(10_000),
     "ddm": Bench.ddm,
+    "walk": Bench.walk,
+    "coal": Bench.coal,
     "default": Bench.default,
 }
 

@@ -65,7 +65,7 @@ pub use math::interval::Interval;
 pub use math::random::Stream;
 pub use model::{Model, ModelFile, Values};
 pub use observation::Families;
-pub use report::{Headline, Mode, ParameterSummary, Summary};
+pub use report::{Headline, Mode, ParameterSummary, Stretch, Summary};
 pub use store::Destination;
 pub use workflow::{
     Compared, Comparison, Demo, Densities, Run, Simulation, compare, demo, densities, fit, load_model,

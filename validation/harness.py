@@ -23,11 +23,11 @@ def read_rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def run(*arguments: object) -> str:
-    """Run driftwalk, and return what it prints. A fit that does not converge is no error; its summary says so."""
+def run(*arguments: object, strict: bool = False) -> str:
+    """Run driftwalk, and return what it prints. Unless `strict`, a fit that does not converge is no error."""
     binary = os.environ.get("DRIFTWALK", str(ROOT / "target" / "release" / "driftwalk"))
     result = subprocess.run([binary, *map(str, arguments)], capture_output=True, text=True, check=False)
-    if result.returncode not in (0, NOT_CONVERGED):
+    if result.returncode not in (0, 0 if strict else NOT_CONVERGED):
         raise SystemExit(result.stderr)
     return result.stdout
 

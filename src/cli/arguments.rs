@@ -55,9 +55,15 @@ pub enum Command {
     Paths {
         /// The run's folder
         run: PathBuf,
-        /// Judge each trial's state from the trials up to it only
+        /// Judge each trial from the trials up to it only
         #[arg(long)]
         filtering: bool,
+        /// Print instead how much each path changed from one trial to another
+        #[arg(long, num_args = 2, value_names = ["FROM", "TO"], conflicts_with = "filtering", allow_negative_numbers = true)]
+        change: Option<Vec<String>>,
+        /// The least difference that counts as a change
+        #[arg(long, value_name = "D", default_value_t = 0.0, requires = "change")]
+        by: f64,
     },
     /// Estimate a run's log marginal likelihood
     Evidence {
@@ -86,7 +92,7 @@ pub enum Command {
     Simulate(Simulating),
     /// Print the log density at each row of a table of points
     Density {
-        /// lba or ddm
+        /// A family, such as lba or ddm
         family: String,
         /// A table with the columns rt, response and the family's parameters
         points: PathBuf,

@@ -11,7 +11,7 @@ use clap::Parser;
 use self::arguments::{Arguments, Command, Simulating};
 use self::progress::Bar;
 use crate::error::{error, list};
-use crate::{Destination, Families, Model, ModelFile, Result, Run, Summary, Table, Values};
+use crate::{Destination, Families, Model, ModelFile, Result, Run, Stretch, Summary, Table, Values};
 
 const BAD_INPUT: u8 = 2;
 const NOT_CONVERGED: u8 = 3;
@@ -94,10 +94,18 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             summary if all => write!(out, "{summary}\nEvery parameter\n{}", summary.full_table()),
             summary => show(&mut out, &summary, json),
         },
-        Command::Paths { run, filtering } => {
+        Command::Paths { run, filtering, change, by } => {
             let run = Run::open(&run, families)?;
             warn_unless_sound(run.summary());
-            run.write_paths(filtering, &mut out)?
+            match change.as_deref() {
+                Some([from, to]) => {
+                    run.write_changes(&Stretch { from: from.clone(), to: to.clone(), by }, &mut out)?
+                }
+                _ => run.write_paths(filtering, &mut out)?.map(|problems| {
+                    problems.iter().for_each(|problem| remark(&format!("NOT CONVERGED. {problem}")));
+                    exit = status(problems.is_empty());
+                }),
+            }
         }
         Command::Evidence { run, estimating } => {
             let evidence = Run::open(&run, families)?.evidence(&estimating.options())?;
@@ -119,10 +127,13 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             show(&mut out, &comparison, estimating.json)
         }
         Command::Simulate(simulating) => writeln!(out, "{}", simulate(&simulating, families)?),
-        Command::Density { family, points, gradient } => {
-            crate::densities(&family, &Table::read(&points, &["rt", "response", "t0"])?, gradient, families)?
-                .write_csv(&mut out)
-        }
+        Command::Density { family, points, gradient } => crate::densities(
+            &family,
+            &Table::read(&points, &["rt", "response", "t0", "count", "value"])?,
+            gradient,
+            families,
+        )?
+        .write_csv(&mut out),
     };
     printed(written.and_then(|()| out.flush())).map(|()| exit)
 }

@@ -27,6 +27,8 @@ pub enum Stimulus {
 /// Where the responses came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
+    /// There are none, but a number on each row.
+    Series(super::Measure),
     ResponseColumn,
     /// A `correct` or `error` column, which gives the responses of those names.
     Accuracy,
@@ -136,7 +138,7 @@ impl Responses {
 }
 
 /// Whether each row was correct, from a column in which 1 means `is_correct`.
-fn correctness(table: &Table, column: &Column, is_correct: bool) -> Result<Vec<Option<bool>>> {
+pub(super) fn correctness(table: &Table, column: &Column, is_correct: bool) -> Result<Vec<Option<bool>>> {
     table.convert(column, |text| match cell::code(text).as_str() {
         "1" | "yes" => Ok(Some(is_correct)),
         "0" | "no" => Ok(Some(!is_correct)),

@@ -33,6 +33,8 @@ pub struct Roles {
 /// What the model asks of the data.
 #[derive(Debug, Clone, Copy)]
 pub struct Needs {
+    /// The kind of number that each row has, in place of a response and its time.
+    pub measure: Option<super::Measure>,
     /// Exactly two responses, the upper first.
     pub boundaries: bool,
     /// Whether a trial that never finishes has a probability.
@@ -42,8 +44,8 @@ pub struct Needs {
 }
 
 impl Roles {
-    pub const NAMES: [&str; 8] =
-        ["subject", "rt", "response", "stimulus", "block", "correct", "error", "time"];
+    pub const NAMES: [&str; 10] =
+        ["subject", "rt", "response", "stimulus", "block", "correct", "error", "time", "count", "value"];
 
     pub fn stated(&self, role: &str) -> Option<&Setting> {
         self.columns.iter().find(|(name, _)| *name == role).map(|(_, setting)| setting)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::cell;
 use super::responses::{Origin, Responses, Stimulus};
 use super::roles::{Needs, Roles};
-use super::table::Table;
+use super::table::{Factor, Table};
 use crate::error::{Result, error, list};
 use crate::math::stats;
 
@@ -23,6 +23,8 @@ pub enum Outcome {
         /// The response time in seconds.
         rt: f64,
     },
+    /// The number of a series, which has no response.
+    Value(f64),
     /// The process never finished. That has a probability, and so tells about the parameters.
     Omission,
     /// Nothing was recorded. The trial keeps its place in time and tells nothing.
@@ -30,13 +32,18 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// The response time: infinite for an omission, and `None` if the trial is missing.
+    /// The response time: infinite for an omission, and `None` if the trial has none.
     pub fn rt(self) -> Option<f64> {
         match self {
             Self::Response { rt, .. } => Some(rt),
             Self::Omission => Some(f64::INFINITY),
-            Self::Missing => None,
+            Self::Value(_) | Self::Missing => None,
         }
+    }
+
+    /// The response time, or the number of a series.
+    pub(crate) fn number(self) -> Option<f64> {
+        if let Self::Value(value) = self { Some(value) } else { self.rt() }
     }
 
     /// The index of the response, if there was one.
@@ -69,38 +76,44 @@ impl Trials {
         if table.is_empty() {
             return Err(error!("{} has no rows", table.source));
         }
-        let subjects = subjects(&table, roles)?;
+        let subjects = subjects(&table, roles, needs.measure.is_some())?;
         roles.find(&table, "block")?;
-        let times = if needs.outcomes { response_times(&table, roles)? } else { vec![None; table.len()] };
-        let timed = |row: usize| !needs.outcomes || times[row].is_some_and(f64::is_finite);
-        let Responses { given, stimuli, origin } = Responses::read(&table, roles, needs, timed)?;
-
-        let outcome = |row: usize| {
-            match (given.rows[row], times[row]) {
-            (_, Some(f64::INFINITY)) if needs.omissions => Ok(Outcome::Omission),
-            (_, Some(f64::INFINITY)) => Err(error!("an infinite RT marks a trial that never finished, but in this model all do")
-                .at(table.place(row))
-                .help("empty the cell to count the trial as missing")),
-            (Some(_), Some(rt)) if rt <= 0.0 => Err(error!("an RT must be above zero")
-                .at(table.place(row))
-                .help("empty the cell if there was no response; if the sign codes errors, move that to a column of its own")),
-            (Some(response), Some(rt)) => Ok(Outcome::Response { response: response as usize, rt }),
-            _ => Ok(Outcome::Missing),
-        }
+        let (outcomes, Responses { given, stimuli, origin }) = match needs.measure {
+            Some(measure) => {
+                let outcomes = if needs.outcomes {
+                    measure.read(&table, roles)?
+                } else {
+                    vec![Outcome::Missing; table.len()]
+                };
+                let given = Factor { levels: Vec::new(), rows: Vec::new() };
+                (
+                    outcomes,
+                    Responses {
+                        given,
+                        stimuli: vec![Stimulus::Unknown; table.len()],
+                        origin: Origin::Series(measure),
+                    },
+                )
+            }
+            None => choices(&table, roles, needs)?,
         };
-        let outcomes: Vec<Outcome> = (0..table.len()).map(outcome).collect::<Result<_>>()?;
+        let (needed, lacking) = if needs.measure.is_some() {
+            ("a value", "have no value")
+        } else {
+            ("both a response and an RT", "have no response or no RT")
+        };
         if needs.outcomes {
             if let Some(silent) =
                 subjects.iter().find(|s| s.rows.iter().all(|&row| outcomes[row] == Outcome::Missing))
             {
-                return Err(error!("subject `{}` has no trial with both a response and an RT", silent.id)
+                return Err(error!("subject `{}` has no trial with {needed}", silent.id)
                     .at(table.place(silent.rows[0]))
                     .help("remove those rows"));
             }
             for (kind, text) in [
                 (
                     Outcome::Missing,
-                    "have no response or no RT; they keep their place in time and add nothing to the likelihood",
+                    &*format!("{lacking}; they keep their place in time and add nothing to the likelihood"),
                 ),
                 (
                     Outcome::Omission,
@@ -169,6 +182,14 @@ impl Trials {
         };
         let spelt =
             |role| self.table.column(roles.name(role)).map_or(roles.name(role), |column| &column.name);
+        if let Origin::Series(measure) = self.origin {
+            table.remove(roles.name(measure.role()));
+            table.set(
+                spelt(measure.role()),
+                outcomes.iter().map(|o| o.number().map_or(String::new(), |value| value.to_string())),
+            )?;
+            return Ok(table);
+        }
         for role in ["response", "correct", "error", "rt"] {
             table.remove(role);
             table.remove(roles.name(role));
@@ -203,9 +224,32 @@ impl Trials {
     }
 }
 
-fn subjects(table: &Table, roles: &Roles) -> Result<Vec<Subject>> {
+fn choices(table: &Table, roles: &Roles, needs: Needs) -> Result<(Vec<Outcome>, Responses)> {
+    let times = if needs.outcomes { response_times(table, roles)? } else { vec![None; table.len()] };
+    let timed = |row: usize| !needs.outcomes || times[row].is_some_and(f64::is_finite);
+    let responses = Responses::read(table, roles, needs, timed)?;
+
+    let outcome = |row: usize| {
+        match (responses.given.rows[row], times[row]) {
+            (_, Some(f64::INFINITY)) if needs.omissions => Ok(Outcome::Omission),
+            (_, Some(f64::INFINITY)) => Err(error!("an infinite RT marks a trial that never finished, but in this model all do")
+                .at(table.place(row))
+                .help("empty the cell to count the trial as missing")),
+            (Some(_), Some(rt)) if rt <= 0.0 => Err(error!("an RT must be above zero")
+                .at(table.place(row))
+                .help("empty the cell if there was no response; if the sign codes errors, move that to a column of its own")),
+            (Some(response), Some(rt)) => Ok(Outcome::Response { response: response as usize, rt }),
+            _ => Ok(Outcome::Missing),
+        }
+    };
+    let outcomes: Vec<Outcome> = (0..table.len()).map(outcome).collect::<Result<_>>()?;
+    Ok((outcomes, responses))
+}
+
+/// A `series` with no subject column is that of one subject.
+fn subjects(table: &Table, roles: &Roles, series: bool) -> Result<Vec<Subject>> {
     let mut subjects = Vec::new();
-    if roles.one_series {
+    if roles.one_series || (series && roles.find(table, "subject")?.is_none()) {
         subjects.push(Subject { id: "1".into(), rows: (0..table.len()).collect() });
     } else {
         let column = roles.find(table, "subject")?.ok_or_else(|| {

@@ -62,7 +62,7 @@ impl Trace {
 }
 
 /// The draws of several chains of one length. A column is one element of one variable.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Draws {
     pub(crate) variables: Vec<Variable>,
     pub(crate) traces: Vec<Trace>,
@@ -107,7 +107,15 @@ impl Draws {
 
     /// One draw of every column. Draws are numbered through all chains.
     pub(crate) fn row(&self, draw: usize) -> Vec<f64> {
-        self.traces[draw / self.length()].0.iter().map(|series| series[draw % self.length()]).collect()
+        self.part(draw, 0..self.traces[0].0.len())
+    }
+
+    /// One draw of some columns.
+    pub(crate) fn part(&self, draw: usize, columns: std::ops::Range<usize>) -> Vec<f64> {
+        self.traces[draw / self.length()].0[columns]
+            .iter()
+            .map(|series| series[draw % self.length()])
+            .collect()
     }
 
     /// Every draw of all columns, chain after chain.

@@ -95,12 +95,14 @@ impl Chain {
     }
 
     pub fn state(&self, model: &Model) -> State {
-        State { level: self.level.clone(), units: self.vectors(model) }
+        let paths =
+            self.subjects.iter().filter_map(|subject| Some(subject.walker.as_ref()?.paths.clone())).collect();
+        State { level: self.level.clone(), units: self.vectors(model), paths }
     }
 
     /// Renames the states of the whole chain.
     pub fn relabel(&mut self, from: &[usize]) {
-        let mut state = State { level: self.level.clone(), units: Vec::new() };
+        let mut state = State { level: self.level.clone(), ..State::default() };
         state.relabel(from);
         self.level = state.level;
         self.subjects.iter_mut().for_each(|subject| subject.relabel(from, true));
@@ -131,7 +133,11 @@ impl Chain {
         });
         let mut stream = key.stream();
         self.update_level(setup.model, &self.vectors(setup.model), true, &mut stream)?;
-        if setup.model.has_level() && setup.model.file.observation.abilities().gradient {
+        self.flip_persistence(setup.model, &mut stream)?;
+        if setup.model.has_level()
+            && setup.engine != Engine::Particle
+            && setup.model.file.observation.abilities().gradient
+        {
             self.transport.sweep(setup, &mut self.level, &mut self.subjects, lesson, &mut stream);
         }
         Ok(transitions)

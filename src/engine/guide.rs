@@ -7,6 +7,7 @@ use super::modes::Atlas;
 use super::particles::{Particles, Plan};
 use super::subject::{Conditional, Subject};
 use super::tuning::Tuning;
+use super::walks::Guide;
 use crate::error::Result;
 use crate::math::banded::Gaussian;
 use crate::math::random::{Key, Stream};
@@ -16,6 +17,8 @@ use crate::model::{Detail, Model, State};
 const LARGEST_COARSE_ERROR: f64 = 0.5;
 /// With blocks, this many values of the lasting coefficients share the particles.
 const TAILS_WITH_BLOCKS: usize = 8;
+/// An island counts as this many particles.
+const ISLAND: usize = 32;
 /// How many draws a stand-in is fitted at, and how many an atlas.
 const PROBED: usize = 48;
 const CHARTED: usize = 2000;
@@ -25,12 +28,22 @@ pub enum Guides<'a> {
     Normal(&'a Model, Vec<(Tuning, Detail)>),
     /// Under switching, each unit's modes.
     Charted(Atlas<'a>),
+    /// Under walks, each unit's filters. Their particles come in islands.
+    Filtered(Vec<Guide<'a>>),
 }
 
 impl<'a> Guides<'a> {
     /// Fits the guides to the draws of some chains, one after another.
     pub fn fit(model: &'a Model, draws: &[State], chains: usize, key: Key) -> Result<Self> {
         let spread = |count: usize| draws.iter().step_by(draws.len().div_ceil(count));
+        if !model.walks.laws.is_empty() {
+            let prior = model.prior(&draws[draws.len() / 2].level)?;
+            let guide = |(index, unit): (usize, _)| {
+                let own = spread(CHARTED).map(|state| state.units[index].clone()).collect_vec();
+                Guide::fit(model, unit, &prior, &own, key.branch(index))
+            };
+            return Ok(Self::Filtered(model.units.par_iter().enumerate().map(guide).collect()));
+        }
         if model.layout.switches() {
             let draws = spread(CHARTED).cloned().collect_vec();
             let chains = draws.chunks(draws.len().div_ceil(chains)).map(<[State]>::to_vec).collect_vec();
@@ -75,6 +88,9 @@ impl<'a> Guides<'a> {
     ) -> f64 {
         let (model, (tuning, detail)) = match self {
             Self::Charted(atlas) => return atlas.charts[index].log_evidence(prior, retained, count, stream),
+            Self::Filtered(guides) => {
+                return guides[index].log_evidence(prior, count.div_ceil(ISLAND), stream);
+            }
             Self::Normal(model, units) => (model, &units[index]),
         };
         let unit = &model.units[index];

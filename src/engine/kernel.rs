@@ -6,6 +6,7 @@ use super::chain::{Lesson, Setup};
 use super::modes::Chart;
 use super::particles::{Particles, Plan};
 use super::subject::{Conditional, Subject};
+use super::walks::Walker;
 use super::{Engine, Metric};
 use crate::math::banded::Factor;
 use crate::math::interval::Interval;
@@ -113,6 +114,14 @@ pub fn move_subject(
     lesson: Lesson,
     stream: &mut Stream,
 ) -> Transition {
+    if setup.engine == Engine::Particle {
+        let walker = subject
+            .walker
+            .get_or_insert_with(|| Walker::new(target, target.unit.vector(&subject.local.position)));
+        let transition = walker.update(*target, lesson, stream);
+        subject.local.position = target.unit.position(&walker.vector);
+        return transition;
+    }
     let checked = target.detail == Detail::Coarse && !lesson.rough;
     let repeats = if checked { COARSE_TRANSITIONS } else { 1 };
     let choice =

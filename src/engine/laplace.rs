@@ -107,7 +107,8 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
             .map(|series| Estimate::without_diagnostics(Moments::of(series.clone())))
             .collect(),
         draws: Draws { variables: model.variables(), traces: vec![trace] },
-        statistics: Draws { variables: Vec::new(), traces: Vec::new() },
+        paths: Draws::default(),
+        statistics: Draws::default(),
         warmup: 0,
         thinning: 1,
         divergences: 0,
@@ -240,9 +241,11 @@ fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: K
                 let conjugate = population.covariance.conjugate(&group.covariance, &mut stream);
                 population.covariance.update(&mut group.covariance, &scatter, conjugate, &mut stream);
             }
-            trace.push(&model.record(
-                &alignment.apply(State { level: Level { group: group.clone(), blocks: None }, units }),
-            ));
+            trace.push(&model.record(&alignment.apply(State {
+                level: Level { group: group.clone(), blocks: None },
+                units,
+                paths: Vec::new(),
+            })));
         }
     }
     Ok(trace)

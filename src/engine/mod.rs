@@ -3,6 +3,7 @@
 //! Subjects are independent given the group level, so the exact engines are Gibbs samplers. A sweep moves
 //! each subject under its own block of the metric, then the group level, and then both together.
 
+mod alias;
 mod chain;
 mod guide;
 mod kernel;
@@ -17,13 +18,17 @@ mod runner;
 mod search;
 mod stand_in;
 mod subject;
+mod summed;
 mod transport;
 mod tuning;
+mod walks;
 
 pub(crate) use guide::Guides;
 pub(crate) use modes::Atlas;
 pub use monitor::{Monitor, Progress, Silent, Stage};
 pub use options::{Engine, FitOptions, Metric};
+
+pub(crate) use walks::{Bands, Grid, filter};
 
 use crate::diagnostics::Estimate;
 use crate::draws::Draws;
@@ -34,6 +39,8 @@ use crate::model::Model;
 pub(crate) struct Posterior {
     pub engine: Engine,
     pub draws: Draws,
+    /// Under walks, fewer draws that have the whole paths too.
+    pub paths: Draws,
     /// What the sampler did at each draw.
     pub statistics: Draws,
     /// One for each column of the draws.
@@ -56,6 +63,12 @@ pub(crate) fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) ->
     }
     match Engine::choose(options.engine, model)? {
         Engine::Map => laplace::run(model, options, monitor),
+        Engine::Grid => match (summed::run(model, options), options.engine) {
+            (Some(posterior), _) => Ok(posterior),
+            (None, None) => runner::run(model, Engine::Particle, options, monitor),
+            (None, Some(_)) => Err(error!("no grid within the limits is fine enough for these data")
+                .help("use `particle`, or narrow the bounds")),
+        },
         engine => runner::run(model, engine, options, monitor),
     }
 }

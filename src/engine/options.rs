@@ -24,6 +24,10 @@ pub enum Engine {
     Hmc,
     /// Particle Metropolis within Gibbs, which needs no gradient.
     Pmwg,
+    /// For coefficients that change on every trial: particle Gibbs, with Metropolis moves on every time scale.
+    Particle,
+    /// For one such coefficient: sums over a grid.
+    Grid,
     /// The mode, and a Laplace approximation about it.
     Map,
 }
@@ -31,10 +35,25 @@ pub enum Engine {
 impl Engine {
     pub(super) fn choose(wanted: Option<Self>, model: &Model) -> Result<Self> {
         let abilities = model.file.observation.abilities();
-        let suited = if abilities.gradient { Self::Hmc } else { Self::Pmwg };
+        let (walks, gridded) = (!model.walks.laws.is_empty(), super::Grid::suits(model));
+        let suited = match walks {
+            true if gridded => Self::Grid,
+            true => Self::Particle,
+            false if abilities.gradient && !model.walks.is_empty() => Self::Nuts,
+            false if abilities.gradient => Self::Hmc,
+            false => Self::Pmwg,
+        };
         let lack = match wanted.unwrap_or(suited) {
             _ if !abilities.density => {
                 return Err(error!("this family has no density, so it can only be simulated"));
+            }
+            Self::Particle | Self::Grid if !walks => "is for coefficients that take a step on every trial",
+            Self::Nuts | Self::Hmc | Self::Pmwg if walks => {
+                "does not suit coefficients that take a step on every trial"
+            }
+            Self::Map if !model.walks.is_empty() => "does not take coefficients that change on every trial",
+            Self::Grid if !gridded => {
+                "takes one walk or one path of jumps between finite bounds, with at most one other unknown and no population"
             }
             Self::Nuts | Self::Hmc if !abilities.gradient => "needs a gradient, which this family lacks",
             Self::Map if model.blocks.is_some() => "does not take dynamics over blocks",

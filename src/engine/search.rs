@@ -166,6 +166,9 @@ impl Chain {
             }
             self.update_level(model, &vectors, false, stream)?;
         }
+        if let Some((level, broad)) = self.level.blocks.as_mut().zip(broad_level(model).blocks) {
+            level.persistence = broad.persistence;
+        }
         if let Some(group) = self.level.group.as_mut().filter(|_| uncorrelated) {
             group.covariance = Covariance::diagonal(group.covariance.sds());
         }
@@ -189,7 +192,8 @@ fn broad_level(model: &Model) -> Level {
         }),
         blocks: model.blocks.as_ref().map(|blocks| BlockLevel {
             trend: centres(&blocks.trend),
-            persistence: centres(&blocks.persistence),
+            // Blocks that no trial sees then follow their neighbours. From zero they could settle into alternating.
+            persistence: blocks.persistence.0.iter().map(|law| law.quantile(0.85)).collect(),
             covariance: widened(&blocks.covariance, &blocks.trend),
         }),
     }

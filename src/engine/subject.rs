@@ -4,6 +4,7 @@ use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::tuning::Tuning;
+use super::walks::Walker;
 use crate::math::banded::Gaussian;
 use crate::math::interval::Constrained;
 use crate::math::stats::{add_scaled, permuted};
@@ -31,12 +32,20 @@ pub struct Subject {
     /// By how much the true log likelihood exceeds that one here, if known.
     pub excess: Option<f64>,
     pub tuning: Tuning,
+    /// Under walks, the paths. `local` then only mirrors their vector.
+    pub walker: Option<Walker>,
 }
 
 impl Subject {
     pub fn new(target: &Conditional<'_>, vector: &[f64]) -> Self {
         let local = target.local(target.unit.position(vector));
-        Self { tuning: Tuning::guess(target, &local.position), local, detail: target.detail, excess: None }
+        Self {
+            tuning: Tuning::guess(target, &local.position),
+            local,
+            detail: target.detail,
+            excess: None,
+            walker: None,
+        }
     }
 
     pub fn place(&mut self, local: Point, excess: Option<f64>) {
@@ -96,6 +105,23 @@ impl Unit {
 }
 
 impl Conditional<'_> {
+    /// The log prior density of a vector, before the population's truncation.
+    pub fn log_prior(&self, vector: &[f64]) -> f64 {
+        if !self.unit.surrounds(vector, 0..vector.len()) {
+            return f64::NEG_INFINITY;
+        }
+        self.model.log_own_priors(vector) + self.prior.log_density(vector)
+    }
+
+    /// Roughly the prior's precision for one coordinate.
+    pub fn prior_precision(&self, at: usize) -> f64 {
+        if at < self.prior.size() {
+            self.prior.precision.get(at, at)
+        } else {
+            self.model.prior_of(at).bulk().1.powi(-2)
+        }
+    }
+
     /// The likelihood, the unit's own priors and the Jacobian, and the group's law too if `whole`.
     fn density(&self, position: &[f64], gradient: &mut [f64], whole: bool) -> f64 {
         let constrained = self.unit.constrain(position);

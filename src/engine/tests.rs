@@ -133,6 +133,15 @@ fn particles_keep_the_prior() {
 }
 
 #[test]
+fn persistences_that_change_sign_keep_their_prior() {
+    let dynamics =
+        "[[dynamics]]\nover = 'block'\nkind = 'autoregressive'\nparameters = 'a'\nsubject_means = false";
+    let priors = "persistence = 'uniform(-0.7, 1)'\ncovariance = 'inverse_wishart(8, 0.3)'";
+    let parameters = "a = { formula = '0 + factor(block)', prior = 'normal(0.3, 0.3)' }\nt0 = 0.2";
+    assert_exact(&format!("{parameters}\n{dynamics}\n{priors}"), Engine::Pmwg);
+}
+
+#[test]
 fn blocks_keep_their_prior_under_both_kinds_of_kernel() {
     let common = format!(
         "{UNBOUNDED}[population]\ncovariance = 'inverse_wishart(8, 0.4)'\n[[dynamics]]\nover = 'block'\n"

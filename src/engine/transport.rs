@@ -20,7 +20,7 @@ use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::random::{self, Stream};
 
 use crate::model::Level;
-use crate::population::{Covariance, CovariancePrior, Group, Population};
+use crate::population::{Covariance, Group, Population};
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::step_size::StepSize;
 use crate::sampler::{Point, Target, hmc, nuts};
@@ -129,8 +129,7 @@ impl Transport {
                 self.shrinkage.add(frame.shrinkage());
             }
             if lesson.rough && lesson.adopt {
-                let has_floor = matches!(population.covariance, CovariancePrior::InverseWishart { .. });
-                self.active = if has_floor {
+                self.active = if population.covariance.has_floor() {
                     self.shrinkage.0 > NEEDED_FROM_WITH_FLOOR && self.jumped.0 < ENOUGH_JUMPED
                 } else {
                     self.shrinkage.0 > NEEDED_FROM

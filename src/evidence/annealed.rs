@@ -16,6 +16,8 @@ use crate::population::{Group, Integrated, Scatter};
 
 /// The annealings that share a weight's particles.
 const ASCENTS: usize = 8;
+/// Up to this size a proposal can match a covariance, which copes better with SDs near zero than annealing does.
+const SMALL: usize = 6;
 
 pub struct Annealed<'a> {
     atlas: &'a Atlas<'a>,
@@ -25,7 +27,7 @@ pub struct Annealed<'a> {
 }
 
 impl<'a> Annealed<'a> {
-    /// `None` unless the population has a conjugate prior and no bounds.
+    /// `None` unless the population has a conjugate prior and no bounds, and annealing suits it.
     pub fn fit(model: &'a Model, atlas: &'a Atlas<'a>, draws: &[State], stream: &mut Stream) -> Option<Self> {
         let population = model.population.as_ref().filter(|population| !population.is_bounded())?;
         let groups = draws.iter().filter_map(|state| state.level.group.as_ref()).collect_vec();
@@ -40,6 +42,7 @@ impl<'a> Annealed<'a> {
         let part =
             Part { share: 1.0, centre: logs.mean(), scale: logs.about_its_mean().products / logs.count };
         let scales = match population.covariance.log_mixing_density(laws.first()?) {
+            Some(_) if population.size() <= SMALL => return None,
             Some(_) => Some(Mixture::new(vec![part])?),
             None => None,
         };

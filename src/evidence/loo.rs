@@ -53,6 +53,7 @@ fn leave_out(log_densities: &[f64]) -> [f64; 3] {
     [log_sum_exp(&log_weights) - total, log_sum_exp(log_densities) - (log_densities.len() as f64).ln(), shape]
 }
 
+/// Under walks, the draws must have the whole paths.
 pub fn loo(model: &Model, draws: &Draws) -> Loo {
     let points = draws.spread(MOST_DRAWS).map(|row| model.units_of(&row)).collect_vec();
     let mut by_row = vec![[0.0; 3]; model.trials.table.len()];
@@ -62,10 +63,19 @@ pub fn loo(model: &Model, draws: &Draws) -> Loo {
         .enumerate()
         .flat_map(|(index, unit)| unit.series.iter().map(move |series| (index, series)))
     {
+        let pointwise = |draw: usize, vector: &[f64]| {
+            if model.walks.is_empty() {
+                return model.pointwise(series, vector);
+            }
+            let path =
+                |own: usize| draws.part(draw * draws.total() / points.len(), model.path_columns(index, own));
+            model.pointwise_on_paths(index, vector, (0..model.walks.count()).map(path).collect())
+        };
         for (window, rows) in series.rows.chunks(WINDOW).enumerate() {
             let densities: Vec<Vec<f64>> = points
                 .par_iter()
-                .map(|point| model.pointwise(series, &point[index])[window * WINDOW..][..rows.len()].to_vec())
+                .enumerate()
+                .map(|(draw, point)| pointwise(draw, &point[index])[window * WINDOW..][..rows.len()].to_vec())
                 .collect();
             let results: Vec<_> = (0..rows.len())
                 .into_par_iter()

@@ -6,9 +6,12 @@ mod loo;
 mod marginal;
 mod pareto;
 mod proposal;
+mod result;
+mod weights;
 
 pub use loo::{Loo, loo};
-pub use marginal::{Estimator, Evidence, EvidenceOptions, estimate};
+pub use marginal::{estimate, summed};
+pub use result::{Estimator, Evidence, EvidenceOptions};
 
 #[cfg(test)]
 mod tests;

@@ -89,6 +89,27 @@ pub fn softplus(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
+/// Replaces logs by their exponentials relative to the largest, which it returns. NaN gives zero.
+pub fn exponentiate(values: &mut [f64]) -> f64 {
+    let (chunks, rest) = values.as_chunks_mut::<WIDTH>();
+    let mut last = [f64::NEG_INFINITY; WIDTH];
+    last[..rest.len()].copy_from_slice(rest);
+    let top = dispatch!(level(), simd => {
+        let mut tops = splat(simd, f64::NEG_INFINITY);
+        for chunk in chunks.iter().chain([&last]) {
+            let values = Lanes::load_array_ref(simd, chunk);
+            tops = values.simd_gt(tops).select(values, tops);
+        }
+        let top = tops.reduce_max();
+        for chunk in chunks.iter_mut().chain([&mut last]) {
+            exp(Lanes::load_array_ref(simd, chunk) - top).store_array(chunk);
+        }
+        top
+    });
+    rest.copy_from_slice(&last[..rest.len()]);
+    top
+}
+
 /// `ln(sum(exp(values)))`.
 pub fn log_sum_exp(values: &[f64]) -> f64 {
     let top = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);

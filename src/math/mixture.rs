@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 
-use super::elementary::{exp, ln, log_sum_exp};
+use super::elementary::{exponentiate, ln, log_sum_exp};
 use super::lanes::*;
 use super::random::{self, Stream};
 use super::stats::permuted;
@@ -95,15 +95,7 @@ impl Mixture {
 
     pub fn log_density(&self, point: &[f64]) -> f64 {
         let mut terms = self.log_terms(point);
-        terms.resize(padded(terms.len()), f64::NEG_INFINITY);
-        let top = terms.iter().copied().fold(f64::MIN, f64::max);
-        dispatch!(level(), simd => {
-            let mut total = splat(simd, 0.0);
-            for terms in terms.as_chunks().0 {
-                total += exp(Lanes::load_array_ref(simd, terms) - top);
-            }
-            top + total.reduce_sum().ln()
-        })
+        exponentiate(&mut terms) + terms.iter().sum::<f64>().ln()
     }
 
     /// One step of EM on points whose weights are counts. Each part's old scale counts as much as a point for

@@ -5,6 +5,7 @@ pub mod elementary;
 pub mod interval;
 pub mod lanes;
 pub mod mixture;
+pub mod noise;
 pub mod normal;
 pub mod quadrature;
 pub mod random;

@@ -97,3 +97,15 @@ pub fn resample(stream: &mut Stream, log_weights: &[f64], count: usize) -> Vec<u
         .map(|point| ends.partition_point(|&end| end < point).min(ends.len() - 1))
         .collect()
 }
+
+/// So many indices, evenly spaced by weights that sum to one.
+pub fn spread_over(stream: &mut Stream, weights: &[f64], count: usize) -> Vec<usize> {
+    let (offset, mut at, mut passed) = (uniform(stream), 0, 0.0);
+    let next = |index: usize| {
+        while at + 1 < weights.len() && passed + weights[at] < (index as f64 + offset) / count as f64 {
+            (passed, at) = (passed + weights[at], at + 1);
+        }
+        at
+    };
+    (0..count).map(next).collect()
+}

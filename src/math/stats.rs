@@ -5,6 +5,7 @@ pub fn dot(left: &[f64], right: &[f64]) -> f64 {
 }
 
 /// Adds `factor` times `values` to `total`.
+#[inline(always)]
 pub fn add_scaled(total: &mut [f64], factor: f64, values: &[f64]) {
     for (total, value) in total.iter_mut().zip(values) {
         *total += factor * value;
@@ -18,6 +19,32 @@ pub fn difference(left: &[f64], right: &[f64]) -> Vec<f64> {
 /// The values in the order that `from` gives, for as many as there are.
 pub fn permuted(values: &[f64], from: &[usize]) -> Vec<f64> {
     from[..values.len()].iter().map(|&from| values[from]).collect()
+}
+
+/// Takes the marked entries of another slice.
+pub fn blend<T: Copy>(own: &mut [T], other: &[T], marks: &[bool]) {
+    itertools::izip!(own, other, marks)
+        .for_each(|(own, other, &mark)| *own = if mark { *other } else { *own });
+}
+
+/// The sum of many values, in eight chains that can run side by side.
+#[inline(always)]
+pub fn total(values: &[f64]) -> f64 {
+    let (chunks, rest) = values.as_chunks::<8>();
+    let sums = chunks.iter().fold([0.0; 8], |sums, chunk| std::array::from_fn(|at| sums[at] + chunk[at]));
+    sums.iter().chain(rest).sum()
+}
+
+/// The log of the product of positive numbers, with few logarithms.
+pub fn log_product(factors: impl Iterator<Item = f64>) -> f64 {
+    let (mut product, mut log) = (1.0f64, 0.0);
+    for factor in factors {
+        product *= factor;
+        if !(1e-100..1e100).contains(&product) {
+            (product, log) = (1.0, log + product.ln());
+        }
+    }
+    log + product.ln()
 }
 
 pub fn mean(values: &[f64]) -> f64 {

@@ -56,7 +56,7 @@ pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
     )?;
 
     let names = Names { regressions: &regressions, coefficients: &coefficients };
-    let structure::Structure { layout, pooling, population, blocks, own_priors } =
+    let structure::Structure { layout, pooling, population, blocks, walks, own_priors } =
         structure::arrange(&file, &trials, &names)?;
     if file.population.pooling.is_none()
         && pooling == super::Pooling::None
@@ -64,7 +64,8 @@ pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
     {
         notes.push("There is one subject, so there is no population: the priors of the group means apply to that subject.".into());
     }
-    let has_walls = regressions.iter().any(|regression| regression.has_walls(&coefficients))
+    let has_walls = !walks.is_empty()
+        || regressions.iter().any(|regression| regression.has_walls(&coefficients))
         || layout.slots.iter().any(|slot| {
             slot.block.is_some() && coefficients[slot.coefficient].bounds != crate::Interval::REAL
         });
@@ -78,6 +79,7 @@ pub fn model(file: ModelFile, trials: Trials) -> Result<Model> {
         pooling,
         population,
         blocks,
+        walks,
         own_priors,
         units,
         has_walls,

@@ -2,6 +2,7 @@
 
 use super::document::{Node, optional};
 use super::file::{Laws, SpreadSpec, Stated, laws, spread_spec, stated};
+use super::walk_spec::{self, Transition, WalkSpec};
 use crate::data::Setting;
 use crate::dynamics::switching::MOST_STATES;
 use crate::error::{Result, error};
@@ -44,8 +45,9 @@ pub struct BlocksSpec {
     pub spread: SpreadSpec,
 }
 
-pub fn read(node: &Node<'_>) -> Result<Option<DynamicsSpec>> {
-    let mut spec = None;
+/// Switching or dynamics over blocks, or else any number of walks.
+pub fn read(node: &Node<'_>) -> Result<(Option<DynamicsSpec>, Vec<WalkSpec>)> {
+    let (mut spec, mut walks) = (None, Vec::new());
     for item in node.items() {
         let entries = item.entries()?;
         let get = |key: &str| entries.iter().find(|entry| entry.key == key).copied();
@@ -53,33 +55,49 @@ pub fn read(node: &Node<'_>) -> Result<Option<DynamicsSpec>> {
             let missing = || {
                 error!("[[dynamics]] needs a `kind`")
                     .at(item.place())
-                    .help("add `kind = \"switching\"`, `\"autoregressive\"` or `\"trend\"`")
+                    .help("add one, such as `kind = \"switching\"` or `kind = \"random_walk\"`")
             };
             return Err(entries
                 .iter()
                 .find(|entry| strsim::damerau_levenshtein(entry.key, "kind") < 2)
                 .map_or_else(missing, |entry| entry.unknown(["kind"])));
         };
-        let kind = match kind.choice(&[
-            ("switching", None),
-            ("autoregressive", Some(true)),
-            ("trend", Some(false)),
-        ])? {
-            None => Kind::Switching(Box::new(switching(&item)?)),
-            Some(persists) => Kind::Blocks(Box::new(blocks(&item, persists)?)),
-        };
+        let others = [("switching", None), ("trend", None)];
+        let transition = kind.choice(
+            &Transition::NAMED
+                .map(|(name, own)| (name, Some(own)))
+                .into_iter()
+                .chain(others)
+                .collect::<Vec<_>>(),
+        )?;
         let names = |node: &Node<'_>| match node.items().as_slice() {
             [] => Err(node.must_be("a list of at least one name")),
             items => items.iter().map(Node::setting).collect(),
         };
-        let parameters = optional(get("parameters"), names)?.unwrap_or_default();
-        if spec.replace(DynamicsSpec { parameters, place: item.place(), kind }).is_some() {
-            return Err(error!("a model has one kind of dynamics")
+        let parameters: Vec<Setting> = optional(get("parameters"), names)?.unwrap_or_default();
+        let over_blocks = get("over").is_some_and(|over| over.choice(&[("block", ())]).is_ok());
+        let kind = match transition {
+            Some(Transition::Autoregressive) if over_blocks => {
+                Some(Kind::Blocks(Box::new(blocks(&item, true)?)))
+            }
+            Some(transition) => {
+                walks.push(walk_spec::read(&item, transition, parameters.clone())?);
+                None
+            }
+            None if kind.text()?.eq_ignore_ascii_case("trend") => {
+                Some(Kind::Blocks(Box::new(blocks(&item, false)?)))
+            }
+            None => Some(Kind::Switching(Box::new(switching(&item)?))),
+        };
+        let second =
+            kind.and_then(|kind| spec.replace(DynamicsSpec { parameters, place: item.place(), kind }));
+        if second.is_some() || (spec.is_some() && !walks.is_empty()) {
+            return Err(error!("a model that switches, or changes by block, has one kind of dynamics")
                 .at(item.place())
                 .help("list all that changes under one [[dynamics]]"));
         }
     }
-    Ok(spec)
+    Ok((spec, walks))
 }
 
 fn switching(item: &Node<'_>) -> Result<SwitchingSpec> {

@@ -9,7 +9,8 @@ use super::contrast::Contrast;
 use super::document::{Document, Node, optional};
 use super::dynamics_spec::{self, DynamicsSpec};
 use super::formula::Formula;
-use crate::data::{self, Levels, Roles, Setting};
+use super::walk_spec::WalkSpec;
+use crate::data::{self, Levels, Measure, Roles, Setting};
 
 use crate::error::{Error, Result, error};
 use crate::math::interval::Interval;
@@ -31,6 +32,7 @@ pub struct ModelFile {
     pub(super) parameters: Vec<ParameterSpec>,
     pub(super) population: PopulationSpec,
     pub(super) dynamics: Option<DynamicsSpec>,
+    pub(super) walks: Vec<WalkSpec>,
 }
 
 /// A law with its place in the file.
@@ -120,23 +122,29 @@ impl ModelFile {
             entries.into_iter().filter(|entry| !SECTIONS.contains(&entry.key)).collect();
         let observation = observation(source, family, &others, families)?;
         let contrasts = optional(contrasts, Node::entries)?.unwrap_or_default();
+        let (dynamics, walks) = optional(dynamics, dynamics_spec::read)?.unwrap_or_default();
         Ok(Self {
             text: text.into(),
-            roles: roles(data, levels)?,
+            roles: roles(data, levels, observation.structure().measure())?,
             contrasts: contrasts
                 .iter()
                 .map(|node| Ok((node.key_setting(), Contrast::read(node)?)))
                 .collect::<Result<_>>()?,
             parameters: parameter_specs(source, parameters, observation.parameters())?,
             population: optional(population, population_spec)?.unwrap_or_default(),
-            dynamics: optional(dynamics, dynamics_spec::read)?.flatten(),
+            dynamics,
+            walks,
             observation,
         })
     }
 
     /// The column names that a data file for this model may have, for [`Table::read`](crate::Table::read).
     pub fn column_names(&self) -> Vec<&str> {
-        let roles = Roles::NAMES.iter().map(|role| self.roles.name(role));
+        let own = self.observation.structure().measure().map(Measure::role);
+        let roles = Roles::NAMES
+            .iter()
+            .filter(|&&role| !["count", "value"].contains(&role) || own == Some(role))
+            .map(|role| self.roles.name(role));
         roles.chain(self.parameters.iter().flat_map(|spec| spec.formula.names())).unique().collect()
     }
 }
@@ -169,9 +177,19 @@ fn observation(
     }
 }
 
-fn roles(data: Option<Node<'_>>, levels: Option<Node<'_>>) -> Result<Roles> {
+fn roles(data: Option<Node<'_>>, levels: Option<Node<'_>>, measure: Option<Measure>) -> Result<Roles> {
     let mut roles = Roles::default();
     for node in optional(data, Node::entries)?.unwrap_or_default() {
+        let is_for_series = ["count", "value"].contains(&node.key);
+        let is_for_choices =
+            ["rt", "response", "stimulus", "correct", "error", "upper", "rt_unit"].contains(&node.key);
+        if measure
+            .map_or(is_for_series, |measure| node.key != measure.role() && (is_for_series || is_for_choices))
+        {
+            let cure = measure
+                .map_or("remove it".into(), |measure| format!("name its column as `{}`", measure.role()));
+            return Err(error!("this family has no use for `{}`", node.key).at(node.place()).help(cure));
+        }
         match (node.key, Roles::NAMES.into_iter().find(|role| *role == node.key)) {
             ("subject", _) if node.flag() == Ok(false) => roles.one_series = true,
             ("upper", _) => roles.upper = Some(node.code()?),
@@ -201,7 +219,7 @@ pub fn stated(node: &Node<'_>) -> Result<Stated> {
 }
 
 /// The leaves of a table, under their dotted names: TOML reads `hf.word = 1` as a table in a table.
-fn leaves<'a>(node: &Node<'a>) -> Result<Vec<(Setting, Node<'a>)>> {
+pub fn leaves<'a>(node: &Node<'a>) -> Result<Vec<(Setting, Node<'a>)>> {
     let mut found = Vec::new();
     for entry in node.entries()? {
         if entry.is_table() {

@@ -1,7 +1,7 @@
 //! Where each number stands in a subject's vector.
 //!
 //! The coefficients that change come first, state by state or block by block. Then come the lasting ones,
-//! and last the parameters of a hidden chain.
+//! and last the parameters of a hidden chain or of walks.
 
 use itertools::Itertools;
 
@@ -24,13 +24,21 @@ pub struct Layout {
     pub naming: Vec<usize>,
     /// Whether the staying probabilities are in the population. They are then held as logits.
     pub pools_stays: bool,
+    /// How many parameters the walks have.
+    pub extras: usize,
 }
 
 impl Layout {
-    pub fn fixed(coefficients: usize) -> Self {
+    pub fn fixed(coefficients: usize, extras: usize) -> Self {
         let slots =
             (0..coefficients).map(|coefficient| Slot { coefficient, state: None, block: None }).collect();
-        Self { slots, maps: vec![(0..coefficients).collect()], naming: Vec::new(), pools_stays: false }
+        Self {
+            slots,
+            maps: vec![(0..coefficients).collect()],
+            naming: Vec::new(),
+            pools_stays: false,
+            extras,
+        }
     }
 
     pub fn switching(states: usize, switches: &[bool], naming: usize, pools_stays: bool) -> Self {
@@ -49,7 +57,7 @@ impl Layout {
                 maps[state][slot.coefficient] = place;
             }
         }
-        Self { naming: maps.iter().map(|map| map[naming]).collect(), slots, maps, pools_stays }
+        Self { naming: maps.iter().map(|map| map[naming]).collect(), slots, maps, pools_stays, extras: 0 }
     }
 
     /// With `subject_means`, a coefficient that moves has a lasting value too.
@@ -72,12 +80,12 @@ impl Layout {
                     .for_each(|map| map[slot.coefficient] = place),
             }
         }
-        Self { slots, maps, naming: Vec::new(), pools_stays: false }
+        Self { slots, maps, naming: Vec::new(), pools_stays: false, extras: 0 }
     }
 
     /// The likelihood is a sum of parts, one for each block. These are the coordinates that each depends on.
     pub fn parts(&self) -> Vec<Vec<usize>> {
-        if self.switches() { vec![(0..self.size()).collect()] } else { self.maps.clone() }
+        if self.maps.len() == self.states() { vec![(0..self.size()).collect()] } else { self.maps.clone() }
     }
 
     /// The coordinates of the staying probabilities.
@@ -99,7 +107,8 @@ impl Layout {
     }
 
     pub fn size(&self) -> usize {
-        self.slots.len() + if self.switches() { switching::parameter_count(self.states()) } else { 0 }
+        self.slots.len()
+            + if self.switches() { switching::parameter_count(self.states()) } else { self.extras }
     }
 
     /// Where each coordinate comes from when state `k` takes the place of state `order[k]`.

@@ -54,6 +54,8 @@ impl Model {
     }
 
     /// The log likelihood of a unit's vector on some of its series. Its gradient is added to `gradient`.
+    ///
+    /// Markov paths over trials count as flat, which serves only to find a start.
     pub(crate) fn log_likelihood(
         &self,
         series: &[Series],
@@ -62,6 +64,9 @@ impl Model {
         mut gradient: Option<&mut [f64]>,
     ) -> f64 {
         let total = with_scratch(|scratch| {
+            if !self.walks.processes.is_empty() {
+                return self.smooth_log_likelihood(series[0].subject, point, gradient, &mut scratch.values);
+            }
             let mut total = 0.0;
             for series in series {
                 let gradient = gradient.as_deref_mut();

@@ -13,12 +13,16 @@ mod hierarchy;
 mod identify;
 mod layout;
 mod likelihood;
+mod paths;
 mod predictor;
 mod record;
 mod sheet;
 mod simulate;
 mod structure;
+mod timeline;
 mod unit;
+mod walk_spec;
+mod walks;
 
 pub use file::ModelFile;
 pub(crate) use file::Pooling;
@@ -27,6 +31,7 @@ pub(crate) use hierarchy::{BlockLevel, Level};
 pub(crate) use likelihood::Detail;
 pub(crate) use record::State;
 pub use simulate::Values;
+pub(crate) use timeline::{Inputs, Operand};
 pub(crate) use unit::{Series, Unit};
 
 use crate::data::{Needs, Table, Trials};
@@ -46,6 +51,8 @@ pub struct Model {
     pub(crate) layout: layout::Layout,
     pub(crate) pooling: Pooling,
     pub(crate) blocks: Option<hierarchy::Blocks>,
+    /// The coefficients that change on every trial.
+    pub(crate) walks: walks::Walks,
     /// The law of each unit's lasting coefficients, under partial pooling.
     pub(crate) population: Option<Population>,
     /// The independent priors of the remaining coordinates.
@@ -76,7 +83,12 @@ impl Model {
         let trials = Trials::read(
             table,
             &file.roles,
-            Needs { boundaries, omissions: file.observation.abilities().omissions, outcomes },
+            Needs {
+                measure: file.observation.structure().measure(),
+                boundaries,
+                omissions: file.observation.abilities().omissions,
+                outcomes,
+            },
         )?;
         assemble::model(file, trials)
     }
@@ -88,6 +100,12 @@ impl Model {
 
     fn accumulators(&self) -> usize {
         if self.file.observation.structure() == Structure::Race { self.trials.responses.len() } else { 1 }
+    }
+
+    /// A coordinate's own prior, or that of its group mean. There must be no blocks.
+    pub(crate) fn prior_of(&self, coordinate: usize) -> &Law {
+        let pooled = self.population.as_ref().and_then(|population| population.mean.0.get(coordinate));
+        pooled.unwrap_or_else(|| &self.own_priors[coordinate - self.pooled()])
     }
 
     /// How many leading coordinates of a unit's vector are normal given what subjects share.

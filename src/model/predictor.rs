@@ -42,8 +42,11 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// Whether the model supplies a variable of this name.
     pub fn supplies(structure: Structure, name: &str) -> bool {
-        let names: &[&str] =
-            if structure == Structure::Race { &["accumulator", "match"] } else { &["direction"] };
+        let names: &[&str] = match structure {
+            Structure::Race => &["accumulator", "match"],
+            Structure::Boundaries => &["direction"],
+            Structure::Series(_) => &[],
+        };
         names.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
@@ -136,7 +139,13 @@ impl Scope<'_> {
             return Ok(if factor && supplied.levels.is_none() { as_factor(supplied) } else { supplied });
         }
         let column = table.column(name)?;
-        if ["rt", "response", "correct", "error"].into_iter().any(plays) {
+        if self
+            .structure
+            .measure()
+            .map_or(["rt", "response", "correct", "error"].into_iter().any(plays), |measure| {
+                plays(measure.role())
+            })
+        {
             return Err(error!("`{name}` is an outcome of the trial, so its parameters cannot depend on it")
                 .help("use the stimulus, or `match` in a race and `direction` in a DDM"));
         }

@@ -10,6 +10,7 @@ use super::hierarchy::{BlockLevel, Level};
 use super::{Detail, Model};
 use crate::draws::{Axis, Variable};
 use crate::dynamics::switching::weight_index;
+use crate::dynamics::walks::Path;
 use crate::error::{Result, error};
 use crate::math::random::{self, Stream};
 use crate::math::stats::permuted;
@@ -17,10 +18,12 @@ use crate::population::{Covariance, CovariancePrior, Group};
 use crate::prior::Link;
 
 /// One value of all parameters.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct State {
     pub level: Level,
     pub units: Vec<Vec<f64>>,
+    /// Under walks, the paths of each unit.
+    pub paths: Vec<Vec<Path>>,
 }
 
 impl State {
@@ -44,7 +47,7 @@ struct Own {
     coordinates: Vec<usize>,
 }
 
-fn axis(name: &str, labels: impl IntoIterator<Item = impl ToString>) -> Axis {
+pub(super) fn axis(name: &str, labels: impl IntoIterator<Item = impl ToString>) -> Axis {
     Axis { name: name.into(), labels: labels.into_iter().map(|label| label.to_string()).collect() }
 }
 
@@ -77,11 +80,18 @@ fn read_covariance(prior: &CovariancePrior, row: &mut impl Iterator<Item = f64>)
 }
 
 impl Model {
-    /// The name of a coefficient's or a staying probability's coordinate, and its state.
+    /// The parameter of a walk that a coordinate is, if it is one.
+    pub(crate) fn extra(&self, coordinate: usize) -> Option<&super::walks::Extra> {
+        self.walks.extras.get(coordinate.checked_sub(self.layout.slots.len())?)
+    }
+
+    /// A coordinate's name, and its state.
     fn name_and_state(&self, coordinate: usize) -> (&str, Option<usize>) {
         match self.layout.slots.get(coordinate) {
             Some(slot) => (&self.coefficients[slot.coefficient].name, slot.state),
-            None => ("stay", Some(coordinate - self.layout.slots.len())),
+            None => self
+                .extra(coordinate)
+                .map_or(("stay", Some(coordinate - self.layout.slots.len())), |extra| (&extra.name, None)),
         }
     }
 
@@ -144,6 +154,18 @@ impl Model {
                 });
             }
         }
+        let mut first = slots.len();
+        for same in self.walks.extras.chunk_by(|a, b| a.name == b.name) {
+            let axis = (same.len() > 1).then(|| {
+                axis(&format!("node.{}", self.coefficients[same[0].coefficient].name), 1..=same.len())
+            });
+            own.push(Own {
+                name: same[0].name.clone(),
+                axis,
+                coordinates: (first..first + same.len()).collect(),
+            });
+            first += same.len();
+        }
         if states > 1 {
             own.push(Own {
                 name: "stay".into(),
@@ -195,7 +217,12 @@ impl Model {
         let subjects = (self.has_level() || self.units.len() > 1)
             .then(|| axis("subject", self.units.iter().map(|unit| &unit.label)));
         let own = |own: Own| Variable::new(&own.name, subjects.iter().cloned().chain(own.axis).collect());
-        self.shared_variables().into_iter().chain(self.own_variables().into_iter().map(own)).collect()
+        let digests =
+            self.digest_names().into_iter().map(|name| Own { name, axis: None, coordinates: Vec::new() });
+        self.shared_variables()
+            .into_iter()
+            .chain(self.own_variables().into_iter().chain(digests).map(own))
+            .collect()
     }
 
     /// The number of columns that describe what subjects share. They come first.
@@ -211,7 +238,13 @@ impl Model {
     }
 
     pub(crate) fn columns(&self) -> usize {
-        self.shared_columns() + self.units.len() * self.layout.size()
+        self.shared_columns() + self.units.len() * (self.layout.size() + 2 * self.walks.count())
+    }
+
+    /// The unit that a column belongs to, unless the subjects share it.
+    pub(crate) fn unit_of(&self, column: usize) -> Option<usize> {
+        let own = column.checked_sub(self.shared_columns())?;
+        Some(self.unit_columns().get(own).map_or(own % self.units.len(), |&(unit, _)| unit))
     }
 
     /// The unit and the coordinate of each of the other columns.
@@ -242,7 +275,7 @@ impl Model {
         let (others, weights) = (self.layout.states() - 1, self.layout.stays().end);
         let value = |(unit, coordinate): (usize, usize)| {
             let point = &state.units[unit];
-            match coordinate.checked_sub(weights) {
+            match coordinate.checked_sub(weights).filter(|_| others > 1) {
                 Some(weight) => {
                     point[coordinate] / point[coordinate - weight % others..][..others].iter().sum::<f64>()
                 }
@@ -252,6 +285,7 @@ impl Model {
         self.record_level(&state.level)
             .into_iter()
             .chain(self.unit_columns().iter().copied().map(value))
+            .chain(self.digests(state))
             .collect()
     }
 
@@ -297,7 +331,7 @@ impl Model {
                 weights.iter_mut().for_each(|weight| *weight *= sum);
             }
         }
-        Ok(State { level: self.level_of(row)?, units })
+        Ok(State { level: self.level_of(row)?, units, paths: Vec::new() })
     }
 
     /// Each subject's parameters on their link scales, from a draw with the columns of [`Model::variables`].
@@ -315,6 +349,9 @@ impl Model {
         vectors: &[Vec<f64>],
         mut gradients: Option<&mut [Vec<f64>]>,
     ) -> Result<f64> {
+        if !self.walks.laws.is_empty() {
+            return Err(error!("the likelihood of this model depends on its paths too"));
+        }
         let fits = |vectors: &[Vec<f64>]| {
             vectors.len() == self.units.len()
                 && vectors.iter().all(|vector| vector.len() == self.layout.size())

@@ -76,18 +76,22 @@ impl Rows {
         Self { patterns, outcomes }
     }
 
-    /// The distinct trials, sorted by cell and then by RT, and which of them each row is. Rows without an
-    /// outcome are all distinct.
-    pub fn trials(&self) -> (Vec<Trial<'_>>, Vec<usize>) {
+    /// A trial for each row. One without an outcome has NaN for its RT.
+    pub fn in_order(&self) -> impl Iterator<Item = Trial<'_>> {
         let trial = |(patterns, outcome): (_, &Outcome)| Trial {
             patterns,
             response: outcome.response().unwrap_or(0),
-            rt: outcome.rt().unwrap_or(f64::NAN),
+            rt: outcome.number().unwrap_or(f64::NAN),
             weight: 1.0,
         };
         let width = self.patterns.len() / self.outcomes.len().max(1);
-        let mut all =
-            self.patterns.chunks(width.max(1)).zip(&self.outcomes).map(trial).enumerate().collect_vec();
+        self.patterns.chunks(width.max(1)).zip(&self.outcomes).map(trial)
+    }
+
+    /// The distinct trials, sorted by cell and then by RT, and which of them each row is. Rows without an
+    /// outcome are all distinct.
+    pub fn trials(&self) -> (Vec<Trial<'_>>, Vec<usize>) {
+        let mut all = self.in_order().enumerate().collect_vec();
         all.sort_by(|(_, a), (_, b)| {
             (a.patterns, a.response).cmp(&(b.patterns, b.response)).then(a.rt.total_cmp(&b.rt))
         });

@@ -8,9 +8,11 @@ use rayon::prelude::*;
 use super::predictor::Scope;
 use super::record::State;
 use super::sheet::{Rows, Sheet, grown};
-use super::{Level, Model, ModelFile, Series};
+use super::timeline::Timeline;
+use super::{Level, Model, ModelFile, Series, Unit};
 use crate::data::{Outcome, Table};
 use crate::draws::Variable;
+use crate::dynamics::walks;
 
 use crate::error::{Result, error};
 use crate::math::lanes::*;
@@ -70,6 +72,9 @@ impl ModelFile {
         }
         if self.roles.stated("block").is_some() {
             table.set(self.roles.name("block"), rows().map(|_| 1))?;
+        }
+        if structure.measure().is_some() {
+            return Ok(table);
         }
         let declared = self.roles.responses();
         let responses = match (declared, &self.roles.upper) {
@@ -151,12 +156,14 @@ impl Model {
         let drawn = aliases
             .iter()
             .zip(&given)
+            .take(shared_columns + self.unit_columns().len())
             .filter(|(_, given)| given.is_none())
             .map(|(names, _)| names[2].clone())
             .dedup()
             .collect();
 
-        let mut state = State { level: self.draw_level(&mut key.named("group").stream()), units: Vec::new() };
+        let mut state =
+            State { level: self.draw_level(&mut key.named("group").stream()), ..State::default() };
         if given[..shared_columns].iter().any(Option::is_some) {
             state.level = self.level_of(
                 &self
@@ -173,13 +180,14 @@ impl Model {
         let undisturbed = state.units.clone();
         for ((unit, coordinate), column) in self.unit_columns().iter().copied().zip(shared_columns..) {
             let Some(value) = given[column] else { continue };
+            let other = self
+                .extra(coordinate)
+                .map_or(self.link_of(coordinate).apply_to(crate::Interval::UNIT), |extra| extra.range);
             let bounds = self
                 .layout
                 .slots
                 .get(coordinate)
-                .map_or(self.link_of(coordinate).apply_to(crate::Interval::UNIT), |slot| {
-                    self.coefficients[slot.coefficient].bounds
-                });
+                .map_or(other, |slot| self.coefficients[slot.coefficient].bounds);
             state.units[unit][coordinate] = self.link_of(coordinate).apply(value);
             if !bounds.contains(state.units[unit][coordinate]) {
                 return Err(error!("`{}` cannot be {value}", aliases[column][0])
@@ -199,6 +207,15 @@ impl Model {
                 state.units[unit][coordinate] += state.units[unit][place] - undisturbed[unit][place];
             }
         }
+        let paths = |(index, unit): (usize, &Unit)| {
+            walks::simulate(
+                &self.walks.laws,
+                &state.units[index],
+                unit.timeline().length,
+                &mut key.named("paths").branch(index).stream(),
+            )
+        };
+        state.paths = self.units.iter().enumerate().filter(|_| !self.walks.is_empty()).map(paths).collect();
         Ok((state, drawn))
     }
 
@@ -225,7 +242,10 @@ impl Model {
         let simulate = |&(series, point): &(&Series, &Vec<f64>)| {
             let mut stream = key.named("trials").branch(series.subject).stream();
             stream.set_stream(series.block as u64);
-            self.simulate_series(series, point, &mut stream)
+            match state.paths.get(series.subject) {
+                Some(paths) => self.simulate_walks(series, point, paths, &mut stream),
+                None => self.simulate_series(series, point, &mut stream),
+            }
         };
         let results: Vec<_> = series.collect_vec().par_iter().map(simulate).collect();
         let rows = self.trials.table.len();
@@ -236,6 +256,42 @@ impl Model {
             }
         }
         Ok(trajectory)
+    }
+
+    /// The first outcome that the observation model could not draw.
+    fn first_failure(&self, outcomes: &[Outcome]) -> Option<usize> {
+        outcomes.iter().position(|outcome| match outcome {
+            Outcome::Omission => !self.file.observation.abilities().omissions,
+            _ => !outcome.number().is_some_and(f64::is_finite),
+        })
+    }
+
+    fn out_of_range(&self, row: usize) -> crate::Error {
+        error!("these values take a parameter out of its range on this trial")
+            .at(self.trials.table.place(row))
+            .help("use a link that keeps it in range, narrower priors, or other values")
+    }
+
+    fn simulate_walks(
+        &self,
+        series: &Series,
+        point: &[f64],
+        paths: &[walks::Path],
+        stream: &mut Stream,
+    ) -> Result<Vec<(usize, usize, Outcome)>> {
+        let timeline = Timeline::new(
+            &self.regressions,
+            self.accumulators(),
+            series.rows.iter().map(|&row| (row, Outcome::Missing)),
+        );
+        let outcomes = timeline.simulate(
+            self,
+            &self.operands_along(point, paths, &self.walks.curves(point, timeline.length)),
+            stream,
+        );
+        let outcomes = outcomes.and_then(|outcomes| self.first_failure(&outcomes).map_or(Ok(outcomes), Err));
+        let outcomes = outcomes.map_err(|trial| self.out_of_range(series.rows[trial]))?;
+        Ok(series.rows.iter().zip(outcomes).map(|(&row, outcome)| (row, 0, outcome)).collect())
     }
 
     /// The row, state and outcome of each trial of a series.
@@ -269,14 +325,8 @@ impl Model {
                 let columns = dispatch!(level(), simd => sheet.columns(simd, self.inputs(point, series, state), cells, &mut values));
                 let mut outcomes = vec![Outcome::Missing; sheet.count];
                 self.file.observation.simulate(&columns, stream, &mut outcomes);
-                let failed = |outcome: &Outcome| match outcome {
-                    Outcome::Omission => !self.file.observation.abilities().omissions,
-                    _ => !outcome.rt().is_some_and(f64::is_finite),
-                };
-                if let Some(trial) = sheet.out_of_range(cells).next().or(outcomes.iter().position(failed)) {
-                    return Err(error!("these values take a parameter out of its range on this trial")
-                        .at(self.trials.table.place(rows[trial]))
-                        .help("use a link that keeps it in range, narrower priors, or other values"));
+                if let Some(trial) = sheet.out_of_range(cells).next().or(self.first_failure(&outcomes)) {
+                    return Err(self.out_of_range(rows[trial]));
                 }
                 results.extend(rows.iter().zip(outcomes).map(|(&row, outcome)| (row, state, outcome)));
                 rows = &rows[sheet.count..];

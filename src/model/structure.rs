@@ -8,6 +8,7 @@ use super::dynamics_spec::{BlocksSpec, DynamicsSpec, Kind};
 use super::file::{CovarianceSpec, Laws, ModelFile, Pooling, SpreadSpec, Stated};
 use super::hierarchy::Blocks;
 use super::layout::Layout;
+use super::walks::Walks;
 use crate::data::{Setting, Trials};
 use crate::dynamics::blocks::Course;
 use crate::error::{Result, error};
@@ -34,18 +35,24 @@ pub struct Structure {
     pub pooling: Pooling,
     pub population: Option<Population>,
     pub blocks: Option<Blocks>,
+    pub walks: Walks,
     pub own_priors: Vec<Law>,
 }
 
 pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<Structure> {
-    let count = names.coefficients.len();
+    let (count, walks) = (names.coefficients.len(), Walks::build(&file.walks, names)?);
     let (layout, blocks) = match &file.dynamics {
-        None => (Layout::fixed(count), None),
+        None => (Layout::fixed(count, walks.extras.len()), None),
         Some(spec) => changing(spec, file, trials, names).map_err(|error| error.at(&spec.place))?,
     };
     let default =
         if trials.subjects.len() > 1 || blocks.is_some() { Pooling::Partial } else { Pooling::None };
     let pooling = if count == 0 { Pooling::None } else { file.population.pooling.unwrap_or(default) };
+    if let Some(spec) = file.walks.first().filter(|_| pooling == Pooling::Complete) {
+        return Err(error!("each subject has its own paths, so they cannot be pooled completely")
+            .at(&spec.place)
+            .help("use `pooling = \"partial\"` or `\"none\"`"));
+    }
     let lasting =
         layout.slots.iter().filter(|slot| slot.block.is_none()).map(|slot| slot.coefficient).collect_vec();
     if lasting.len() > MOST_COEFFICIENTS {
@@ -59,14 +66,19 @@ pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<S
     let mut stays = switching.map(|(spec, _)| vec![spec.stay.clone(); spec.states]).unwrap_or_default();
     let pooled_stays = if layout.pools_stays { stays.len() } else { 0 };
     own_priors.extend(stays.drain(..pooled_stays));
+    let (pooled, weights): (Vec<_>, Vec<_>) = walks.extras.iter().partition(|extra| extra.is_pooled());
+    own_priors.extend(pooled.iter().map(|extra| extra.prior.clone()));
+    // What the population has beyond the coefficients: each one's range, and how much subjects are expected to differ.
+    let of_walks = pooled.iter().map(|extra| (extra.range, WITHIN_STUDIES * extra.prior.bulk().1));
+    let (ranges, spreads): (Vec<_>, Vec<_>) =
+        std::iter::repeat_n((Interval::REAL, STAY_SPREAD), pooled_stays)
+            .chain(of_walks)
+            .map(|(range, spread)| (range, rounded(spread, spread)))
+            .unzip();
     let population = match (pooling, switching) {
         (Pooling::Partial, _) if !lasting.is_empty() => Some(Population {
-            covariance: names.covariance_prior(&file.population.spread, &lasting, pooled_stays)?,
-            bounds: lasting
-                .iter()
-                .map(|&index| names.coefficients[index].bounds)
-                .pad_using(own_priors.len(), |_| Interval::REAL)
-                .collect(),
+            covariance: names.covariance_prior(&file.population.spread, &lasting, &spreads)?,
+            bounds: lasting.iter().map(|&index| names.coefficients[index].bounds).chain(ranges).collect(),
             mean: LocationPrior(std::mem::take(&mut own_priors)),
         }),
         (_, Some((_, place))) if layout.pools_stays => {
@@ -76,9 +88,12 @@ pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<S
         }
         _ => None,
     };
-    own_priors.extend(stays);
-    own_priors.extend(vec![Law::parse("exponential(rate = 1)")?; layout.size() - layout.stays().end]);
-    Ok(Structure { layout, pooling, population, blocks, own_priors })
+    own_priors.extend(stays.into_iter().chain(weights.iter().map(|extra| extra.prior.clone())));
+    own_priors.extend(vec![
+        Law::parse("exponential(rate = 1)")?;
+        layout.size() - layout.stays().end - layout.extras
+    ]);
+    Ok(Structure { layout, pooling, population, blocks, walks, own_priors })
 }
 
 fn changing(
@@ -170,7 +185,7 @@ fn blocks(
             (0..course.powers.len()).cartesian_product(moving).map(term_prior).collect::<Result<_>>()?,
         ),
         persistence: LocationPrior(spec.persistence.as_ref().map_or(Ok(Vec::new()), persistences)?),
-        covariance: names.covariance_prior(spread, moving, 0)?,
+        covariance: names.covariance_prior(spread, moving, &[])?,
         lasting: if spec.subject_means { moving.to_vec() } else { Vec::new() },
         course,
         labels,
@@ -180,7 +195,7 @@ fn blocks(
 
 impl Names<'_> {
     /// The coefficient of this name, or all those of the parameter of this name.
-    fn select(&self, name: &Setting) -> Result<Vec<usize>> {
+    pub fn select(&self, name: &Setting) -> Result<Vec<usize>> {
         let named = |c: &Coefficient| {
             c.name == name.text || self.regressions[c.parameter].parameter.name == name.text
         };
@@ -199,7 +214,7 @@ impl Names<'_> {
     }
 
     /// Whether each coefficient is among the names. With no names, all are.
-    fn mask(&self, names: &[Setting]) -> Result<Vec<bool>> {
+    pub fn mask(&self, names: &[Setting]) -> Result<Vec<bool>> {
         let chosen: Vec<Vec<usize>> = names.iter().map(|name| self.select(name)).collect::<Result<_>>()?;
         Ok((0..self.coefficients.len())
             .map(|index| names.is_empty() || chosen.iter().flatten().contains(&index))
@@ -221,17 +236,20 @@ impl Names<'_> {
         rounded(scale, scale)
     }
 
-    /// The prior of the covariance of some coefficients, and of so many staying probabilities after them.
+    /// The prior of the covariance of some coefficients, and of other entries after them that have these default scales.
     fn covariance_prior(
         &self,
         spec: &SpreadSpec,
         members: &[usize],
-        stays: usize,
+        others: &[f64],
     ) -> Result<CovariancePrior> {
-        let (stated, size) = (self.each(&spec.sd)?, members.len() + stays);
+        let (stated, size) = (self.each(&spec.sd)?, members.len() + others.len());
         let own = |&index: &usize| (stated[index], self.default_scale(index, 1.0));
-        let entries =
-            members.iter().map(own).pad_using(size, |_| (spec.sd.all.as_ref(), STAY_SPREAD)).collect_vec();
+        let entries = members
+            .iter()
+            .map(own)
+            .chain(others.iter().map(|&scale| (spec.sd.all.as_ref(), scale)))
+            .collect_vec();
         let sd = |(stated, scale): &(Option<&Stated>, f64)| match stated {
             Some(stated) => stated.law.truncated(Interval::POSITIVE).map_err(|error| error.at(&stated.place)),
             None => Law::parse(&format!("half_normal({scale})")),

@@ -40,9 +40,14 @@ fn gradients_match_finite_differences() {
         "dynamics = { kind = 'trend', over = 'block', parameters = 'v' }",
         "dynamics = { kind = 'switching' }",
         "dynamics = { kind = 'switching', states = 3, parameters = ['v', 't0'] }",
+        "dynamics = { kind = 'gaussian_process', amplitude = 'half_normal(0.02)', length = 0.3 }",
     ];
     for (base, dynamics) in itertools::iproduct!([LBA, DDM], dynamics) {
-        let base = if dynamics.contains("block") { base.replace("complete", "partial") } else { base.into() };
+        let base = if dynamics.contains("block") || dynamics.contains("process") {
+            base.replace("complete", "partial")
+        } else {
+            base.into()
+        };
         let mut model = simulated(&format!("{base}\n{dynamics}"), 2, 300, &[]);
         // Missing trials and trials that are the same take their own paths.
         for row in (0..590).step_by(29) {
@@ -163,7 +168,11 @@ fn a_state_survives_being_recorded() {
     let (mut state, _) = model.draw_state(&Values::default(), Key::new(1)).unwrap();
     let row = model.record(&state);
     assert_eq!(row.len(), model.variables().iter().map(crate::Variable::size).sum::<usize>());
-    let again = model.record(&State { level: model.level_of(&row).unwrap(), units: model.units_of(&row) });
+    let again = model.record(&State {
+        level: model.level_of(&row).unwrap(),
+        units: model.units_of(&row),
+        ..State::default()
+    });
     assert_relative_eq!(row.as_slice(), again.as_slice(), epsilon = 1e-12);
     let before = model.log_likelihood_at(&state.units, None).unwrap();
     state.relabel(&model.layout.relabelling(&[2, 0, 1]));

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::file::Pooling;
 use super::sheet::{Rows, Sheet};
+use super::timeline::Timeline;
 use super::{Detail, Model};
 use crate::data::Outcome;
 use crate::error::{Result, error};
@@ -55,9 +56,15 @@ pub struct Unit {
     pub bounds: Vec<Interval>,
     pub caps: Vec<Cap>,
     fastest: f64,
+    timeline: Option<Timeline>,
 }
 
 impl Unit {
+    /// Its trials in the order of time. Only a model with walks has them.
+    pub fn timeline(&self) -> &Timeline {
+        self.timeline.as_ref().expect("the model has walks")
+    }
+
     /// The series of one block, or all if there are no blocks.
     pub fn part(&self, block: usize) -> &[Series] {
         &self.series[self.series.partition_point(|series| series.block < block)
@@ -84,6 +91,16 @@ impl Model {
         subjects.map(|subject| self.unit(&self.trials.subjects[subject].id, vec![subject])).collect()
     }
 
+    /// Whether a coefficient bears on any of a unit's trials in the chosen blocks.
+    pub(crate) fn acts_in(&self, unit: &Unit, coefficient: usize, chosen: impl Fn(usize) -> bool) -> bool {
+        let regression = &self.regressions[self.coefficients[coefficient].parameter];
+        let rows = unit.series.iter().filter(|series| chosen(series.block)).flat_map(|series| &series.rows);
+        let mut patterns = rows
+            .cartesian_product(0..self.accumulators())
+            .map(|(&row, accumulator)| &regression.patterns[regression.cases.get(row, accumulator)]);
+        patterns.any(|pattern| pattern.weights.iter().any(|&(own, _)| own == coefficient))
+    }
+
     fn block_of(&self, row: usize) -> usize {
         self.blocks.as_ref().map_or(0, |blocks| blocks.of_row[row])
     }
@@ -100,7 +117,10 @@ impl Model {
         let place = |(_, outcome)| {
             (outcome != Outcome::Missing).then(|| lanes.next()).flatten().unwrap_or(spare) as u32
         };
-        let coarse = (!self.layout.switches()).then(|| super::coarse::thinned(&trials));
+        let thins = !self.layout.switches()
+            && self.walks.is_empty()
+            && self.file.observation.structure().measure().is_none();
+        let coarse = thins.then(|| super::coarse::thinned(&trials));
         let sheets = |trials: &[_]| Sheet::split(self.regressions.len(), trials);
         Series {
             subject,
@@ -140,7 +160,9 @@ impl Model {
                     self.layout.maps[self.block_of(row)][coefficient],
                     regression.link.apply(rt) - pattern.offset,
                 );
-                if self.layout.slots[coordinate].state.is_none() && ceiling < bounds[coordinate].high {
+                let lasts = self.layout.slots[coordinate].state.is_none()
+                    && self.walks.path_of(coefficient).is_none();
+                if lasts && ceiling < bounds[coordinate].high {
                     (bounds[coordinate].high, caps[coordinate]) = (ceiling, Some(Cap { coordinate, row }));
                 }
                 if bounds[coordinate].is_empty() {
@@ -164,7 +186,11 @@ impl Model {
                 .map(|rows| self.series(subject, self.block_of(rows[0]), rows))
                 .collect_vec()
         };
+        let in_order =
+            self.trials.subjects[subjects[0]].rows.iter().map(|&row| (row, self.trials.outcomes[row]));
         Ok(Unit {
+            timeline: (!self.walks.is_empty())
+                .then(|| Timeline::new(&self.regressions, self.accumulators(), in_order)),
             label: label.into(),
             series: subjects.into_iter().flat_map(of_subject).collect(),
             bounds,
@@ -181,26 +207,30 @@ impl Model {
             let shrink = 0.7f64.powi(attempt as i32 % 20);
             let fractions = unit.bounds.iter().map(|_| random::uniform(stream)).collect_vec();
             let coordinate = |(index, bounds): (usize, &Interval)| {
-                let range = self.layout.slots.get(index).map_or(
+                let other = self.extra(index).map_or(
                     self.link_of(index).apply_to(Interval::new(0.7, 0.95)),
-                    |slot| {
-                        let coefficient = &self.coefficients[slot.coefficient];
-                        let early =
-                            coefficient.link.apply_to(Interval::new(0.3 * unit.fastest, 0.9 * unit.fastest));
-                        match coefficient.is_level {
-                            true if self.regressions[coefficient.parameter].parameter.below_rt
-                                && early.width().is_finite() =>
-                            {
-                                early
-                            }
-                            true => coefficient.start,
-                            false if attempt < 40 => {
-                                Interval::new(shrink * coefficient.start.low, shrink * coefficient.start.high)
-                            }
-                            false => Interval::new(-shrink * coefficient.spread, shrink * coefficient.spread),
-                        }
+                    |extra| {
+                        let (centre, spread) = extra.prior.bulk();
+                        Interval::new(centre - 0.5 * spread, centre + spread)
                     },
                 );
+                let range = self.layout.slots.get(index).map_or(other, |slot| {
+                    let coefficient = &self.coefficients[slot.coefficient];
+                    let early =
+                        coefficient.link.apply_to(Interval::new(0.3 * unit.fastest, 0.9 * unit.fastest));
+                    match coefficient.is_level {
+                        true if self.regressions[coefficient.parameter].parameter.below_rt
+                            && early.width().is_finite() =>
+                        {
+                            early
+                        }
+                        true => coefficient.start,
+                        false if attempt < 40 => {
+                            Interval::new(shrink * coefficient.start.low, shrink * coefficient.start.high)
+                        }
+                        false => Interval::new(-shrink * coefficient.spread, shrink * coefficient.spread),
+                    }
+                });
                 // A coefficient starts alike in all blocks.
                 let slot = self.layout.slots.get(index).filter(|_| self.blocks.is_some());
                 let bounds =

@@ -36,7 +36,7 @@ impl<'a> Columns<'a> {
 pub struct Batch<'a> {
     /// The parameters on their natural scale.
     pub parameters: Columns<'a>,
-    /// Response times in seconds; infinite for an omission.
+    /// Response times in seconds; infinite for an omission. For a series, its numbers.
     pub rt: &'a [f64],
     /// The index of each response, as a number so that it loads into lanes.
     pub response: &'a [f64],

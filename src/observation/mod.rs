@@ -7,12 +7,14 @@ mod batch;
 mod ddm;
 mod differenced;
 mod lba;
+mod series;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use batch::{Batch, Columns, Output};
 
+pub use crate::data::Measure;
 use crate::data::Outcome;
 use crate::error::{Result, error};
 use crate::math::interval::Interval;
@@ -20,11 +22,20 @@ use crate::math::random::Stream;
 
 /// How a model's parameters relate to its responses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Structure {
     /// One set of parameters; response 0 is the upper boundary and response 1 the lower.
     Boundaries,
     /// One set of parameters for each response, the sets being interchangeable.
     Race,
+    /// One set of parameters, and no response: each trial has a number, which comes in place of its RT.
+    Series(Measure),
+}
+
+impl Structure {
+    pub(crate) fn measure(self) -> Option<Measure> {
+        if let Self::Series(measure) = self { Some(measure) } else { None }
+    }
 }
 
 /// One parameter of an observation model.
@@ -139,6 +150,9 @@ impl Default for Families {
         Self(BTreeMap::new())
             .with("ddm", |_| Ok(Arc::new(ddm::Ddm)))
             .with("lba", |conventions| Ok(Arc::new(lba::Lba::new(conventions)?)))
+            .with("poisson", |_| Ok(Arc::new(series::Series(Measure::Count))))
+            .with("gaussian", |_| Ok(Arc::new(series::Series(Measure::Real))))
+            .with("bernoulli", |_| Ok(Arc::new(series::Series(Measure::Binary))))
     }
 }
 

@@ -170,6 +170,11 @@ impl CovariancePrior {
         matches!(self, Self::Diagonal { .. })
     }
 
+    /// Whether it keeps the covariance from collapsing.
+    pub fn has_floor(&self) -> bool {
+        matches!(self, Self::InverseWishart { .. })
+    }
+
     /// The pairs of entries that can be correlated.
     pub fn pairs(&self) -> Vec<(usize, usize)> {
         (0..if self.is_diagonal() { 0 } else { self.size() }).tuple_combinations().collect()

@@ -210,6 +210,11 @@ impl Law {
         Interval::new(self.whole_cdf(self.support.low), self.whole_cdf(self.support.high))
     }
 
+    pub fn cdf(&self, value: f64) -> f64 {
+        let whole = self.probabilities();
+        ((self.whole_cdf(value) - whole.low) / whole.width()).clamp(0.0, 1.0)
+    }
+
     /// A quantile, by bisection on a scale that reaches any magnitude.
     pub fn quantile(&self, probability: f64) -> f64 {
         let wanted = self.probabilities().at(probability);

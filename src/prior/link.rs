@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::math::elementary::{logistic, softplus};
+use crate::math::elementary::{exp, ln, logistic, softplus};
 use crate::math::interval::Interval;
+use crate::math::lanes::*;
 use crate::math::normal;
 
 /// The map from a parameter's natural scale to that of its formula.
@@ -56,6 +57,27 @@ impl Link {
         self.invert(linked).0
     }
 
+    /// Replaces whole vectors of linked values by their natural ones.
+    #[inline(always)]
+    pub fn make_natural<S: Simd>(self, simd: S, values: &mut [f64]) {
+        for chunk in values.as_chunks_mut().0 {
+            let linked = Lanes::load_array_ref(simd, chunk);
+            let natural = match self {
+                Self::Identity => return,
+                Self::Log => exp(linked),
+                Self::Logit => 1.0 / (exp(-linked) + 1.0),
+                Self::Probit => Lanes::load_array_ref(simd, &chunk.map(normal::cdf)),
+                Self::Softplus => {
+                    // The last term restores what adding one rounds away.
+                    let small = exp(-linked.abs());
+                    let sum = small + 1.0;
+                    linked.max(0.0) + ln(sum) + (small - (sum - 1.0)) / sum
+                }
+            };
+            natural.store_array(chunk);
+        }
+    }
+
     /// The linked value of a natural one, which must be in the link's range.
     pub fn apply(self, natural: f64) -> f64 {
         match self {
@@ -86,6 +108,9 @@ mod tests {
             assert_eq!(link.apply_to(Interval::REAL), Interval::REAL);
             for linked in [-3.0, 0.1, 2.0] {
                 let (natural, slope) = link.invert(linked);
+                let mut lanes = [linked; WIDTH];
+                dispatch!(level(), simd => link.make_natural(simd, &mut lanes));
+                assert_relative_eq!(lanes[2], natural, max_relative = 1e-14);
                 assert_relative_eq!(link.apply(natural), linked, epsilon = 1e-10);
                 assert_relative_eq!(
                     slope,

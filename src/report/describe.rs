@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::text::Grid;
 use crate::data::Outcome;
+use crate::dynamics::walks::Edge;
 use crate::error::list;
 use crate::math::interval::Interval;
 use crate::math::stats;
@@ -32,6 +33,24 @@ impl Model {
             lines.push(format!(
                 "Switching between {} hidden states, numbered by rising `{name}`",
                 self.layout.states()
+            ));
+        }
+        for &(level, transition) in &self.walks.transitions {
+            let edges = self.walks.laws.iter().map(|walk| (walk.level, walk.sd.map(|_| walk.edge)));
+            let mut edges = edges.chain(
+                self.walks.processes.iter().map(|process| (process.level, Some(process.confinement.edge))),
+            );
+            let edge =
+                match edges.find(|own| own.0 == level && self.coefficients[level].bounds != Interval::REAL) {
+                    Some((_, Some(Edge::Reflect))) => ", reflected at its bounds",
+                    Some((_, Some(Edge::Clip))) => ", clipped at its bounds",
+                    _ => "",
+                };
+            let given = if self.walks.is_start(level) { "its value on the first trial" } else { "its mean" };
+            lines.push(format!(
+                "`{}` changes on every trial ({}{edge}); the tables give {given}",
+                self.slot_name(level),
+                transition.name()
             ));
         }
         if let Some(blocks) = &self.blocks {
@@ -78,6 +97,14 @@ impl Model {
             trials.subjects.len()
         )?;
         writeln!(f, "  subjects: {}", list(trials.subjects.iter().map(|subject| &subject.id)))?;
+        if self.file.observation.structure().measure().is_some() {
+            let values =
+                stats::sorted(trials.outcomes.iter().filter_map(|outcome| outcome.number()).collect());
+            let ends = values.first().zip(values.last());
+            return ends.into_iter().try_for_each(|(low, high)| {
+                writeln!(f, "  values: {low} to {high}, mean {:.4}", stats::mean(&values))
+            });
+        }
         let counts = trials.outcomes.iter().filter_map(|outcome| outcome.response()).counts();
         let response = |(index, name)| format!("`{name}` ({})", counts.get(&index).unwrap_or(&0));
         writeln!(f, "  responses: {}", trials.responses.iter().enumerate().map(response).join(", "))?;
@@ -173,6 +200,22 @@ impl fmt::Display for Model {
                 coefficient.prior.to_string(),
                 sd,
                 switches.into(),
+            ]);
+        }
+        for (extra, at) in
+            self.walks.extras.iter().zip(self.coefficients.len()..).filter(|(extra, _)| extra.is_pooled())
+        {
+            let sd = self
+                .population
+                .as_ref()
+                .map(|population| sd_prior(&population.covariance, at))
+                .unwrap_or_default();
+            priors.rows.push(vec![
+                extra.name.clone(),
+                "identity".into(),
+                extra.prior.to_string(),
+                sd,
+                String::new(),
             ]);
         }
         if let Some(population) = self.population.as_ref().filter(|_| self.layout.pools_stays) {

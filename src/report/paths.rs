@@ -32,7 +32,7 @@ fn mixture(values: &[(f64, usize)], weights: &[f64]) -> [f64; 4] {
     [mean, variance.sqrt(), end(&mut values.iter()), end(&mut values.iter().rev())]
 }
 
-const HEADER: [&str; 7] = ["subject", "time", "parameter", "mean", "sd", "lower", "upper"];
+pub(super) const HEADER: [&str; 7] = ["subject", "time", "parameter", "mean", "sd", "lower", "upper"];
 
 pub fn write_block_paths(model: &Model, draws: &Draws, labels: &[String], out: impl Write) -> io::Result<()> {
     let mut writer = CsvWriter::new(out, HEADER)?;

@@ -252,7 +252,14 @@ fn failed_checks(parameters: &[ParameterSummary]) -> Vec<String> {
 
 /// The row of a coordinate, with its unit.
 fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) -> Headline {
-    let unit = model.layout.slots.get(coordinate).map_or("probability".into(), |slot| {
+    let other = match model.extra(coordinate).map(|extra| extra.key) {
+        Some("sd" | "trend") => "on the link scale, for each trial",
+        Some("amplitude") => "on the link scale",
+        Some("length") => "share of the trials",
+        Some("jump") | None => "probability",
+        Some(_) => "",
+    };
+    let unit = model.layout.slots.get(coordinate).map_or(other.into(), |slot| {
         let coefficient = &model.coefficients[slot.coefficient];
         let regression = &model.regressions[coefficient.parameter];
         match regression.link {
@@ -271,7 +278,11 @@ fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummar
         let row = |((_, coordinate), column): ((usize, usize), usize)| {
             headline(model, coordinate, parameters[column].name.clone(), parameters[column].estimate)
         };
-        return columns.sorted_by_key(|((unit, _), _)| *unit).map(row).collect();
+        return columns
+            .filter(|((_, at), _)| model.extra(*at).is_none_or(|extra| extra.is_pooled()))
+            .sorted_by_key(|((unit, _), _)| *unit)
+            .map(row)
+            .collect();
     }
     let estimate = |value: &dyn Fn(&[Vec<f64>], usize) -> f64| {
         let chains = draws

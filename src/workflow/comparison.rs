@@ -44,14 +44,14 @@ pub struct Comparison {
     pub problems: Vec<String>,
 }
 
-/// Each trial with an outcome: its subject, its row and its RT.
+/// Each trial with an outcome: its subject, its row, and its RT or its number.
 fn answered(model: &Model) -> impl Iterator<Item = (&str, usize, f64)> {
     let rows = model
         .trials
         .subjects
         .iter()
         .flat_map(|subject| subject.rows.iter().map(|&row| (subject.id.as_str(), row)));
-    rows.filter_map(|(id, row)| Some((id, row, model.trials.outcomes[row].rt()?)))
+    rows.filter_map(|(id, row)| Some((id, row, model.trials.outcomes[row].number()?)))
 }
 
 /// Whether two models explain the same trials. One may code responses by key and the other by accuracy.

@@ -157,6 +157,13 @@ fn read_points(observation: &dyn Observation, table: &Table) -> Result<Points> {
             .position(|choice| *choice == data::code(text))
             .ok_or_else(|| error!("unknown response `{text}`").suggest(text, &choices))
     };
+    if let Some(measure) = observation.structure().measure() {
+        let rt = table.covariate(table.column(measure.role())?)?;
+        return match rt.iter().position(|&value| !measure.admits(value)) {
+            Some(row) => Err(error!("this family has no such `{}`", measure.role()).at(table.place(row))),
+            None => Ok(Points { columns, sets, responses: vec![0; rt.len()], rt }),
+        };
+    }
     let column = table.column("rt")?;
     let rt = table
         .numbers(column)?

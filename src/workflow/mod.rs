@@ -3,6 +3,7 @@
 mod comparison;
 mod demo;
 mod density;
+mod paths;
 mod run;
 mod simulation;
 

@@ -7,8 +7,8 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::draws::Draws;
-use crate::dynamics::switching::Conditioning;
-use crate::engine::{self, FitOptions, Monitor};
+
+use crate::engine::{self, Engine, FitOptions, Monitor};
 use crate::error::{Result, error};
 use crate::evidence::{self, Evidence, EvidenceOptions, Loo};
 use crate::math::lanes;
@@ -22,6 +22,8 @@ const MODEL: &str = "model.toml";
 const DATA: &str = "data.csv";
 const SUMMARY: &str = "summary.json";
 const POSTERIOR: &str = "posterior.zarr";
+/// The group of the store that has whole paths.
+const PATHS: &str = "paths";
 const MOST_THREADS: usize = 1024;
 
 /// How a run was made.
@@ -32,12 +34,16 @@ struct Manifest {
     seconds: f64,
     converged: bool,
     variables: Vec<crate::draws::Variable>,
+    /// The draws of each chain that have whole paths.
+    #[serde(default)]
+    path_draws: usize,
 }
 
 /// A model with its posterior.
 pub struct Run {
     model: Model,
     draws: Draws,
+    paths: Draws,
     summary: Summary,
     manifest: Manifest,
     /// The sampler's statistics and last state, which a run that was opened leaves on disk.
@@ -74,10 +80,12 @@ pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<
         seconds: started.elapsed().as_secs_f64(),
         converged: summary.converged,
         variables: posterior.draws.variables.clone(),
+        path_draws: posterior.paths.length(),
     };
     Ok(Run {
         model,
         draws: posterior.draws,
+        paths: posterior.paths,
         summary,
         manifest,
         sampler: Some((posterior.statistics, posterior.checkpoint)),
@@ -93,6 +101,15 @@ impl Run {
     /// The draws of every parameter.
     pub fn draws(&self) -> &Draws {
         &self.draws
+    }
+
+    /// If coefficients change on every trial, the fewer draws that have their whole paths too, as `path.NAME`.
+    pub fn paths(&self) -> Option<&Draws> {
+        Some(&self.paths).filter(|paths| paths.total() > 0)
+    }
+
+    pub(super) fn seed(&self) -> u64 {
+        self.manifest.options.seed
     }
 
     /// The estimates and the verdict.
@@ -113,7 +130,7 @@ impl Run {
             let arrays = || {
                 store::write_zarr(
                     &folder.join(POSTERIOR),
-                    &[("posterior", &self.draws), ("sample_stats", statistics)],
+                    &[("posterior", &self.draws), ("sample_stats", statistics), (PATHS, &self.paths)],
                 )
             };
             let (arrays, table) =
@@ -148,17 +165,38 @@ impl Run {
             summary.chains,
             summary.draws,
         )?;
-        Ok(Self { model, draws, summary, manifest, sampler: None })
+        let paths = (!model.walks.is_empty()).then(|| {
+            store::read_zarr(
+                &folder.join(POSTERIOR),
+                PATHS,
+                model.variables_with_paths(),
+                summary.chains,
+                manifest.path_draws,
+            )
+        });
+        Ok(Self {
+            paths: paths.transpose()?.unwrap_or_default(),
+            model,
+            draws,
+            summary,
+            manifest,
+            sampler: None,
+        })
     }
 
     /// The log marginal likelihood of the data.
     pub fn evidence(&self, options: &EvidenceOptions) -> Result<Evidence> {
-        Ok(evidence::estimate(&self.model, &self.draws, options)?.doubting(&self.summary_doubt()))
+        let summed = (self.summary.engine == Engine::Grid && options.method.is_none())
+            .then(|| evidence::summed(&self.model));
+        Ok(summed
+            .flatten()
+            .map_or_else(|| evidence::estimate(&self.model, &self.draws, options), Ok)?
+            .doubting(&self.summary_doubt()))
     }
 
     /// The expected log density of a trial that was left out, summed over trials.
     pub fn loo(&self) -> Loo {
-        let mut loo = evidence::loo(&self.model, &self.draws);
+        let mut loo = evidence::loo(&self.model, self.paths().unwrap_or(&self.draws));
         loo.problems.extend(self.summary_doubt());
         loo
     }
@@ -174,28 +212,5 @@ impl Run {
         let draw =
             rand::RngExt::random_range(&mut Key::new(seed).named("draw").stream(), 0..self.draws.total());
         Values(self.draws.names().into_iter().zip(self.draws.row(draw)).collect())
-    }
-
-    /// Writes each block's coefficients, or each trial's state probabilities and coefficients, as CSV.
-    ///
-    /// With `filtering`, a trial's state is judged from the trials up to it, and otherwise from all.
-    /// The parameters come from all trials either way. The outer error is a run in which nothing changes.
-    pub fn write_paths(&self, filtering: bool, out: impl Write) -> Result<io::Result<()>> {
-        match &self.model.blocks {
-            Some(_) if filtering => {
-                return Err(error!("blocks are estimated from all trials, so they have no filtering paths")
-                    .help("leave out `--filtering`"));
-            }
-            Some(blocks) => {
-                return Ok(report::write_block_paths(&self.model, &self.draws, &blocks.labels, out));
-            }
-            None => {}
-        }
-        if !self.model.layout.switches() {
-            return Err(error!("this model has no dynamics, so nothing changes over trials")
-                .help("`driftwalk summary` gives its estimates"));
-        }
-        let conditioning = if filtering { Conditioning::Filtering } else { Conditioning::Smoothing };
-        Ok(report::write_paths(&self.model, &self.draws, conditioning, out))
     }
 }

@@ -21,6 +21,8 @@ pub struct Simulation {
     pub truth: Vec<(String, f64)>,
     /// Under switching, the `subject`, `time` and `state` of each trial.
     pub states: Option<Table>,
+    /// Under walks, the `subject`, the `time` and each changing coefficient of each trial.
+    pub paths: Option<Table>,
     /// The arrays that had values drawn from the prior.
     pub drawn: Vec<String>,
 }
@@ -32,10 +34,21 @@ pub fn simulate(model: &Model, values: &Values, seed: u64) -> Result<Simulation>
     let (state, drawn) = model.draw_state(values, key)?;
     let trajectory = model.simulate(&state, key)?;
     let subjects = &model.trials.subjects;
-    let states = || {
-        let mut table = Table::new("the states");
+    let by_trial = || -> Result<Table> {
+        let mut table = Table::new("the truth");
         table.set("subject", subjects.iter().flat_map(|subject| subject.rows.iter().map(|_| &subject.id)))?;
         table.set("time", subjects.iter().flat_map(|subject| model.trials.times(subject)))?;
+        Ok(table)
+    };
+    let paths = || {
+        let mut table = by_trial()?;
+        for (own, name) in model.path_names().enumerate() {
+            table.set(name, (0..subjects.len()).flat_map(|unit| model.natural_path(&state, unit, own)))?;
+        }
+        Ok(table)
+    };
+    let states = || {
+        let mut table = by_trial()?;
         table.set(
             "state",
             subjects.iter().flat_map(|subject| &subject.rows).map(|&row| trajectory.states[row] + 1),
@@ -46,17 +59,20 @@ pub fn simulate(model: &Model, values: &Values, seed: u64) -> Result<Simulation>
         data: model.trials.table_with(&trajectory.outcomes)?,
         truth: model.variables().iter().flat_map(Variable::names).zip(model.record(&state)).collect(),
         states: model.layout.switches().then(states).transpose()?,
+        paths: (!model.walks.is_empty()).then(paths).transpose()?,
         drawn,
     })
 }
 
 impl Simulation {
-    /// Writes the data to `NAME.csv`, the truth to `NAME.truth.csv` and any states to `NAME.states.csv`.
+    /// Writes the data to `NAME.csv`, the truth to `NAME.truth.csv` and any states or paths to `NAME.states.csv` or
+    /// `NAME.paths.csv`.
     /// Returns the paths written.
     ///
     /// Unless `overwrite`, it replaces only an earlier simulation, which it knows by the truth beside it.
     pub fn save(&self, path: &Path, overwrite: bool) -> Result<Vec<PathBuf>> {
-        let [truth, states] = ["truth.csv", "states.csv"].map(|ending| path.with_extension(ending));
+        let [truth, states, paths] =
+            ["truth.csv", "states.csv", "paths.csv"].map(|ending| path.with_extension(ending));
         if path
             .extension()
             .is_some_and(|ending| !["csv", "txt"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
@@ -77,9 +93,11 @@ impl Simulation {
             writer.finish()
         })?;
         let mut written = vec![path.into(), truth];
-        if let Some(table) = &self.states {
-            write_file(&states, |out| table.write(out))?;
-            written.push(states);
+        for (table, path) in [(&self.states, states), (&self.paths, paths)] {
+            if let Some(table) = table {
+                write_file(&path, |out| table.write(out))?;
+                written.push(path);
+            }
         }
         Ok(written)
     }

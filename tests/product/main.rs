@@ -7,3 +7,4 @@ mod files;
 mod messages;
 mod posteriors;
 mod support;
+mod walks;

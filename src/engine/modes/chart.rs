@@ -23,6 +23,8 @@ const MOST_RAISED: f64 = 10.0;
 const SOFTNESS: f64 = 0.3;
 /// The share of the particles that are kept.
 const KEPT: f64 = 0.35;
+/// The share of the draws for a subject's evidence that come from its prior.
+const FROM_PRIOR: f64 = 0.25;
 /// The steps that are taken from each sample that is resampled.
 const STEPS: usize = 5;
 /// They are taken under a reference with this many times its variance, which allows for its tails.
@@ -191,7 +193,7 @@ impl<'a> Chart<'a> {
     }
 
     /// The log of an unbiased estimate of the subject's evidence under `prior`, from `count` draws. A `retained`
-    /// vector takes the place of one.
+    /// vector takes the place of one. Some draws are from the prior, which may be far narrower than the cover.
     pub fn log_evidence(
         &self,
         prior: &Gaussian,
@@ -199,12 +201,30 @@ impl<'a> Chart<'a> {
         count: usize,
         stream: &mut Stream,
     ) -> f64 {
-        let retained = retained.and_then(|vector| self.possible(self.unit.position(vector)));
-        let samples = self.sample(count - usize::from(retained.is_some()), stream);
-        let terms = samples.iter().chain(&retained).flat_map(|(position, log_ratio)| {
-            self.namings(position).map(move |vector| log_ratio + prior.log_density(&vector))
-        });
-        log_sum_exp(&terms.collect_vec()) - (count as f64).ln()
+        let (model, unit, relabellings) = (self.model, self.unit, &self.cover.relabellings);
+        let draw = |_| {
+            if random::uniform(stream) < FROM_PRIOR {
+                return [prior.draw(stream), model.own_priors.iter().map(|law| law.draw(stream)).collect()]
+                    .concat();
+            }
+            let vector = unit.vector(&self.cover.draw(stream));
+            let fits =
+                relabellings.iter().map(|from| prior.log_density(&permuted(&vector, from))).collect_vec();
+            permuted(&vector, &relabellings[random::pick(stream, &fits)])
+        };
+        let log_weight = |vector: Vec<f64>| {
+            let (position, of_group) = (unit.position(&vector), prior.log_density(&vector));
+            let fits =
+                relabellings.iter().map(|from| prior.log_density(&permuted(&vector, from))).collect_vec();
+            let of_cover = self.cover.log_density(&position) - unit.log_jacobian(&position) + of_group
+                - log_sum_exp(&fits);
+            let of_prior = of_group + model.log_own_priors(&vector);
+            model.log_likelihood(&unit.series, Detail::Exact, &vector, None) + of_prior
+                - log_sum_exp(&[FROM_PRIOR.ln() + of_prior, (1.0 - FROM_PRIOR).ln() + of_cover])
+        };
+        let vectors = (usize::from(retained.is_some())..count).map(draw).chain(retained.map(<[f64]>::to_vec));
+        let log_weights = vectors.filter(|vector| unit.surrounds(vector, 0..vector.len())).map(log_weight);
+        log_sum_exp(&log_weights.collect_vec()) - (count as f64).ln()
     }
 
     /// The log reference density of each naming of a position's states.

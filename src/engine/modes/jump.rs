@@ -27,6 +27,8 @@ const STUCK: usize = 3;
 pub struct Pools {
     pools: Vec<Pool>,
     units: Vec<Holding>,
+    /// The regions that the chain has been in.
+    pub(super) visited: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -56,7 +58,7 @@ impl Pools {
             (pool, Holding { positions: positions.collect(), ..Holding::default() })
         };
         let (pools, units) = setup.each(&mut vec![(); atlas.charts.len()], one).into_iter().unzip();
-        Self { pools, units }
+        Self { pools, units, visited: Vec::new() }
     }
 
     /// Moves the held particles, and returns a group level for them. If that is `None`, nothing has moved.
@@ -79,7 +81,9 @@ impl Pools {
             let (mut pools, mut law) = (self.pools.clone(), law_at(&self.pools)?);
             let plain = Path { region: 0, couplings: [1.0; 2], sweeps: atlas.sweeps(PLAIN) };
             pool::anneal(&mut pools, &mut law, plain, stream);
-            if let Some(there) = tempered(atlas, &pools, &law, law_at, stream) {
+            let from = atlas.own_region(&pools, stream);
+            self.visited.push(from);
+            if let Some(there) = tempered(atlas, from, &pools, &law, law_at, stream) {
                 (pools, law) = there;
             }
             pool::anneal(&mut pools, &mut law, plain, stream);
@@ -99,12 +103,12 @@ impl Pools {
 /// The pools and their law in another region, if a transition there is accepted.
 fn tempered(
     atlas: &Atlas<'_>,
+    from: usize,
     pools: &[Pool],
     law: &Collapsed,
     law_at: impl FnOnce(&[Pool]) -> Option<Collapsed>,
     stream: &mut Stream,
 ) -> Option<(Vec<Pool>, Collapsed)> {
-    let from = atlas.own_region(pools, stream);
     let to = Some(atlas.any_region(stream)).filter(|&to| to != from || random::uniform(stream) < RESTARTS)?;
     let (mut moved, sweeps) = (pools.to_vec(), atlas.sweeps(TEMPERED));
     let descent = pool::anneal(
@@ -126,7 +130,7 @@ impl Chain {
         if !self.pools.are_drawn() {
             self.pools = Pools::draw(setup, atlas, key);
         }
-        let Pools { pools, units } = &mut self.pools;
+        let Pools { pools, units, .. } = &mut self.pools;
         for (pool, holding, chart, subject) in itertools::izip!(pools, units, &atlas.charts, &self.subjects) {
             pool.hold(&chart.particle_at(&subject.local.position, subject.local.log_density));
             holding.positions[pool.number()].clone_from(&subject.local.position);
@@ -140,7 +144,7 @@ impl Chain {
             }
             None => self.pools.pools.iter_mut().for_each(|pool| pool.scramble(0, &mut stream)),
         }
-        let (prior, Pools { pools, units }) = (model.prior(&self.level)?, &mut self.pools);
+        let (prior, Pools { pools, units, .. }) = (model.prior(&self.level)?, &mut self.pools);
         let moved = setup.each(
             &mut self.subjects.iter_mut().zip(units).collect::<Vec<_>>(),
             |unit, (subject, holding)| {

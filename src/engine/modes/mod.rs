@@ -7,6 +7,7 @@ mod jump;
 mod pool;
 mod region;
 mod scout;
+mod survey;
 
 pub use atlas::Atlas;
 pub use chart::Chart;

@@ -76,7 +76,8 @@ impl Region {
         Self::union(&snapshots.iter().map(snapshot).collect_vec(), REACH)
     }
 
-    fn union(regions: &[Self], reach: f64) -> Option<Self> {
+    /// One region that covers some. The spread of their centres counts `reach` times.
+    pub fn union(regions: &[Self], reach: f64) -> Option<Self> {
         let reference = |unit: usize| merged(regions.iter().map(|region| &region.references[unit]), reach);
         Some(Self {
             log_weight: log_sum_exp(&regions.iter().map(|region| region.log_weight).collect_vec())

@@ -1,0 +1,109 @@
+//! Sampling until the checks pass, and what to do while they fail.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::warm_up::EFFICIENCY;
+use super::{Runner, STRETCH, most_kept};
+use crate::diagnostics::{Diagnoser, Estimate};
+use crate::draws::Trace;
+use crate::engine::Engine;
+use crate::error::Result;
+
+const FIRST_CHECK: usize = 300;
+/// A subject whose transitions diverge more often than this may have a region that is never visited.
+const MOST_DIVERGENT: f64 = 0.01;
+/// If R-hat is still above `STRAYING` after this many draws, those count as warm-up.
+const PATIENCE: usize = 1200;
+const STRAYING: f64 = 1.1;
+/// How often warm-up is taken up again.
+const MOST_RETUNINGS: usize = 3;
+/// Chains this far apart after all that are in different modes, and more draws will not help.
+const HOPELESS: f64 = 1.3;
+const MOST_ITERATIONS: usize = 200_000;
+
+impl Runner<'_> {
+    /// Samples until every check passes. Given `warmup`, tunes again for longer than that where it helps.
+    pub(super) fn converge(&mut self, mut warmup: Option<usize>) -> Result<Option<&'static str>> {
+        let (mut planned, mut retunings) = (FIRST_CHECK, 0);
+        loop {
+            while planned > most_kept(self.setup.model) * self.thinning {
+                self.thinning *= 2;
+                self.workers
+                    .iter_mut()
+                    .flat_map(|worker| [&mut worker.draws, &mut worker.statistics])
+                    .for_each(Trace::halve);
+            }
+            if let Some(reason) = self.sample(planned)? {
+                return Ok(Some(reason));
+            }
+            let (divergent, patient) = (self.divergent_units(), planned < PATIENCE);
+            self.worst = self.failure(!patient);
+            let rhat = self.worst.map_or(1.0, |(_, estimate)| estimate.rhat.unwrap_or(f64::INFINITY));
+            let straying = !patient && rhat > STRAYING;
+            if let Some(length) = warmup.as_mut().filter(|_| {
+                retunings < MOST_RETUNINGS && (!divergent.is_empty() || (straying && retunings < 2))
+            }) {
+                for worker in &mut self.workers {
+                    divergent.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
+                }
+                if straying || self.atlas.is_none() {
+                    *length *= 2;
+                }
+                self.warm_up(if straying || self.atlas.is_none() { *length } else { *length / 2 }, straying)?;
+                (planned, retunings) = (FIRST_CHECK, retunings + 1);
+            } else if self.worst.is_none() && (divergent.is_empty() || !patient) {
+                return Ok(None);
+            } else if !patient && rhat > HOPELESS {
+                return Ok(Some(
+                    "The chains stay apart, so the posterior has several modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
+                ));
+            } else if planned >= MOST_ITERATIONS {
+                return Ok(Some(
+                    "The chains mix too slowly to converge. Try fewer coefficients, or tighter priors.",
+                ));
+            } else {
+                if self.setup.engine == Engine::Particle {
+                    self.hasten(|ess, draws| if ess < 0.5 * EFFICIENCY * draws { 1.5 } else { 1.0 });
+                }
+                // Sweeps with jumps cost far more than a check does.
+                planned =
+                    (planned + planned / if self.atlas.is_some() { 10 } else { 4 }).next_multiple_of(STRETCH);
+            }
+        }
+    }
+
+    fn estimator(&self) -> impl Fn(usize) -> Estimate + Sync {
+        let diagnoser = Diagnoser::new(self.workers.len(), self.workers[0].draws.len());
+        move |column| {
+            diagnoser
+                .estimate(&self.workers.iter().map(|worker| worker.draws.0[column].as_slice()).collect_vec())
+        }
+    }
+
+    pub(super) fn estimates(&self) -> Vec<Estimate> {
+        (0..self.workers[0].draws.0.len()).into_par_iter().map(self.estimator()).collect()
+    }
+
+    /// A column that has not converged: the one with the largest R-hat if `thorough`, else the first found.
+    fn failure(&self, thorough: bool) -> Option<(usize, Estimate)> {
+        let estimate = self.estimator();
+        let failed =
+            |column| Some((column, estimate(column))).filter(|(_, estimate)| !estimate.has_converged());
+        let columns = (0..self.workers[0].draws.0.len()).into_par_iter();
+        let rhat = |(_, estimate): &(usize, Estimate)| estimate.rhat.unwrap_or(f64::INFINITY);
+        match self.worst.and_then(|(column, _)| failed(column)) {
+            Some(still) if !thorough || (self.iterations > 2 * PATIENCE && rhat(&still) < STRAYING) => {
+                Some(still)
+            }
+            _ if thorough => columns.filter_map(failed).max_by(|a, b| rhat(a).total_cmp(&rhat(b))),
+            _ => columns.find_map_first(failed),
+        }
+    }
+
+    pub(super) fn divergent_units(&self) -> Vec<usize> {
+        let allowed = MOST_DIVERGENT * (self.iterations * self.workers.len()) as f64;
+        let count = |unit: usize| self.workers.iter().map(|worker| worker.divergences[unit]).sum::<usize>();
+        (0..self.setup.model.units.len()).filter(|&unit| count(unit) as f64 > allowed).collect()
+    }
+}

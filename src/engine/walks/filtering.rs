@@ -1,0 +1,210 @@
+//! The filtering posterior of one subject: its paths and static parameters, given the trials so far.
+//!
+//! Islands are independent, and each trial weights them by their evidence up to it. So the static parameters are
+//! learned as the trials arrive, and the islands' spread gives the Monte Carlo error. Islands are added until that
+//! is small on every trial.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::cloud::Cloud;
+use super::{Bands, Guide};
+use crate::error::Result;
+use crate::math::random::{self, Key, Stream};
+use crate::math::stats::dot;
+use crate::model::{Level, Model};
+
+/// The Monte Carlo error to reach for each path's mean, in posterior SDs, and the effective islands that must vouch for it.
+const LARGEST_ERROR: f64 = 0.04;
+const FEWEST_EFFECTIVE: f64 = 30.0;
+const ROUND: usize = 64;
+/// The most steps of particles that a subject gets.
+const MOST_WORK: usize = 3_000_000_000;
+const MOST_ISLANDS: usize = 50_000;
+/// The particles of an island that count towards the intervals, and the points that sum up all of those.
+const SAMPLED: usize = 8;
+const SKETCH: usize = 200;
+
+/// What an island says of one quantity on one trial.
+struct View {
+    mean: f64,
+    variance: f64,
+    sample: Vec<f64>,
+}
+
+impl View {
+    fn of(cloud: &Cloud, values: &[f64], chosen: &[usize]) -> Self {
+        let mean = dot(&cloud.weights, values);
+        let variance =
+            cloud.weights.iter().zip(values).map(|(weight, value)| weight * (value - mean).powi(2)).sum();
+        Self { mean, variance, sample: chosen.iter().map(|&at| values[at]).collect() }
+    }
+}
+
+/// The weighted sums over islands for one quantity on one trial. Means are measured from `origin`.
+#[derive(Clone, Default)]
+struct Sums {
+    origin: Option<f64>,
+    /// Of the mean and of the mean square by the weights, and of the mean and its square by the squared weights.
+    first: [f64; 2],
+    second: [f64; 2],
+    /// Evenly spaced quantiles.
+    sketch: Vec<f64>,
+}
+
+/// The islands so far, on one trial. Weights are relative to the largest.
+#[derive(Clone)]
+struct Tally {
+    top: f64,
+    weight: f64,
+    squared_weight: f64,
+    sums: Vec<Sums>,
+}
+
+/// The points at these shares of the total weight. It sorts the points.
+pub(super) fn quantiles(points: &mut [(f64, f64)], shares: impl Iterator<Item = f64>) -> Vec<f64> {
+    points.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let (total, mut at, mut passed) = (points.iter().map(|point| point.1).sum::<f64>(), 0, 0.0);
+    let quantile = |share: f64| {
+        while at + 1 < points.len() && passed + points[at].1 < share * total {
+            (passed, at) = (passed + points[at].1, at + 1);
+        }
+        points[at].0
+    };
+    shares.map(quantile).collect()
+}
+
+impl Tally {
+    fn add(&mut self, islands: &[&(f64, Vec<View>)], offset: f64) {
+        let Some(top) = islands.iter().map(|island| island.0).reduce(f64::max).map(|top| top.max(self.top))
+        else {
+            return;
+        };
+        let (fade, weights) =
+            ((self.top - top).exp(), islands.iter().map(|island| (island.0 - top).exp()).collect_vec());
+        for (index, sums) in self.sums.iter_mut().enumerate() {
+            let origin = *sums.origin.get_or_insert(islands[0].1[index].mean);
+            (sums.first, sums.second) =
+                (sums.first.map(|sum| sum * fade), sums.second.map(|sum| sum * fade * fade));
+            let mut points =
+                sums.sketch.iter().map(|&value| (value, self.weight * fade / SKETCH as f64)).collect_vec();
+            for (View { mean, variance, sample }, weight) in
+                islands.iter().map(|island| &island.1[index]).zip(&weights)
+            {
+                let (mean, square) = (mean - origin, weight * weight);
+                sums.first =
+                    [sums.first[0] + weight * mean, sums.first[1] + weight * (variance + mean * mean)];
+                sums.second = [sums.second[0] + square * mean, sums.second[1] + square * mean * mean];
+                points.extend(sample.iter().map(|&value| (value, weight / sample.len() as f64)));
+            }
+            sums.sketch = quantiles(&mut points, (0..SKETCH).map(|at| (at as f64 + offset) / SKETCH as f64));
+        }
+        self.weight = self.weight * fade + weights.iter().sum::<f64>();
+        (self.top, self.squared_weight) = (top, self.squared_weight * fade * fade + dot(&weights, &weights));
+    }
+
+    fn moments(&self, sums: &Sums) -> (f64, f64) {
+        let mean = sums.first[0] / self.weight;
+        (mean, (sums.first[1] / self.weight - mean * mean).max(0.0).sqrt())
+    }
+
+    /// The largest Monte Carlo error of the first quantities, in their SDs. It is infinite if too few islands count.
+    fn error(&self, paths: usize) -> f64 {
+        let error = |sums: &Sums| {
+            let (mean, sd) = self.moments(sums);
+            (sums.second[1] - 2.0 * mean * sums.second[0] + mean * mean * self.squared_weight).max(0.0).sqrt()
+                / (self.weight * sd)
+        };
+        let enough = self.weight.powi(2) > FEWEST_EFFECTIVE * self.squared_weight;
+        if enough { self.sums[..paths].iter().map(error).fold(0.0, f64::max) } else { f64::INFINITY }
+    }
+
+    fn figures(&self, sums: &Sums) -> [f64; 4] {
+        let (mean, sd) = self.moments(sums);
+        let end = |share: f64| {
+            sums.sketch
+                .get((share * SKETCH as f64).round() as usize - 1..)
+                .map_or(f64::NAN, |pair| 0.5 * (pair[0] + pair[1]))
+        };
+        [mean + sums.origin.unwrap_or(f64::NAN), sd, end(0.025), end(0.975)]
+    }
+}
+
+/// Each trial's log weight and views, for as long as the island lasts.
+fn island(
+    model: &Model,
+    guide: &Guide<'_>,
+    prior: &crate::math::banded::Gaussian,
+    key: Key,
+) -> Vec<(f64, Vec<View>)> {
+    let (mut trials, mut picking): (_, Stream) = (Vec::new(), key.branch(0).stream());
+    guide.island(prior, &mut key.stream(), |vector, log_weight, cloud| {
+        let chosen = random::spread_over(&mut picking, &cloud.weights, SAMPLED);
+        let path =
+            |(walk, particles): (&crate::dynamics::walks::Walk, &crate::dynamics::walks::Path)| match model
+                .link_of(walk.level)
+            {
+                crate::prior::Link::Identity => View::of(cloud, &particles.values, &chosen),
+                link => View::of(
+                    cloud,
+                    &particles.values.iter().map(|&value| link.natural(value)).collect_vec(),
+                    &chosen,
+                ),
+            };
+        let constant = |value: f64| View { mean: value, variance: 0.0, sample: vec![value] };
+        let statics = guide.statics.iter().map(|&at| constant(model.link_of(at).natural(vector[at])));
+        trials.push((
+            log_weight,
+            model.walks.laws.iter().zip(&cloud.particles).map(path).chain(statics).collect(),
+        ));
+    });
+    trials
+}
+
+/// The filtering bands of a unit that shares nothing with others, and each trial's log predictive density.
+/// `draws` are of its vector given all trials.
+pub fn filter(model: &Model, index: usize, draws: &[Vec<f64>], key: Key) -> Result<Bands> {
+    let (unit, prior, mut stream) = (&model.units[index], model.prior(&Level::default())?, key.stream());
+    let mut guide = Guide::fit(model, unit, &prior, draws, key.named("guide"));
+    guide.widen(draws, &mut stream);
+    let (paths, length) = (model.walks.laws.len(), unit.timeline().length);
+    let blank = Tally {
+        top: f64::MIN,
+        weight: 0.0,
+        squared_weight: 0.0,
+        sums: vec![Sums::default(); paths + guide.statics.len()],
+    };
+    let (mut tallies, mut count, mut error) = (vec![blank; length], 0, f64::INFINITY);
+    while error > LARGEST_ERROR && count < MOST_ISLANDS && count * guide.particles * length < MOST_WORK {
+        let islands: Vec<_> = (count..count + ROUND)
+            .into_par_iter()
+            .map(|number| island(model, &guide, &prior, key.branch(number)))
+            .collect();
+        let offset = random::uniform(&mut stream);
+        tallies.par_iter_mut().enumerate().for_each(|(trial, tally)| {
+            tally.add(&islands.iter().filter_map(|island| island.get(trial)).collect_vec(), offset)
+        });
+        (count, error) = (count + ROUND, tallies.iter().map(|tally| tally.error(paths)).fold(0.0, f64::max));
+    }
+    let mut before = (count as f64).ln();
+    let trial = |tally: &Tally| {
+        let so_far = tally.top + tally.weight.ln();
+        let predictive = [so_far - std::mem::replace(&mut before, so_far), f64::NAN, f64::NAN, f64::NAN];
+        tally.sums.iter().map(|sums| tally.figures(sums)).chain([predictive]).collect()
+    };
+    let problem = (error > LARGEST_ERROR).then(|| {
+        let (worst, label) =
+            (tallies.iter().position(|tally| tally.error(paths) == error).unwrap_or(0) + 1, &unit.label);
+        let how = if error.is_finite() {
+            format!("has a Monte Carlo error of {error:.2} SD")
+        } else {
+            "has collapsed".into()
+        };
+        format!("The filter of subject {label} {how} at its trial {worst}.")
+    });
+    Ok(Bands {
+        names: model.filtered_names(&guide.statics),
+        trials: tallies.iter().map(trial).collect(),
+        problem,
+    })
+}

@@ -1,0 +1,89 @@
+//! What a run says of the things that change over time.
+
+use std::io::{self, Write};
+
+use itertools::Itertools;
+
+use super::Run;
+use crate::draws::Draws;
+use crate::dynamics::switching::Conditioning;
+use crate::engine::{self, Bands, Engine, Grid};
+use crate::error::{Result, error};
+use crate::math::random::Key;
+use crate::report::{self, Stretch};
+
+/// The draws of a run that guide a filter.
+const GUIDING_DRAWS: usize = 2000;
+
+impl Run {
+    /// Writes what changes over time as CSV: coefficients by block or by trial, and states' probabilities. Returns
+    /// any reasons to doubt a filter. The outer error is a run that has no such paths.
+    ///
+    /// With `filtering`, each trial is judged from the trials up to it, and otherwise from all. Under switching the
+    /// parameters come from all trials either way.
+    pub fn write_paths(&self, filtering: bool, out: impl Write) -> Result<io::Result<Vec<String>>> {
+        let (model, mut problems) = (self.model(), Vec::new());
+        let written = match (&model.blocks, self.paths()) {
+            (Some(_), _) if filtering => {
+                return Err(error!("blocks are estimated from all trials, so they have no filtering paths")
+                    .help("leave out `--filtering`"));
+            }
+            (Some(blocks), _) => report::write_block_paths(model, self.draws(), &blocks.labels, out),
+            (_, Some(paths)) => {
+                let bands = self.bands(paths, filtering)?;
+                problems.extend(bands.iter().filter_map(|bands| bands.problem.clone()));
+                report::write_bands(model, &bands, out)
+            }
+            _ if model.layout.switches() => report::write_paths(
+                model,
+                self.draws(),
+                if filtering { Conditioning::Filtering } else { Conditioning::Smoothing },
+                out,
+            ),
+            _ => {
+                return Err(error!("this model has no dynamics, so nothing changes over trials")
+                    .help("`driftwalk summary` gives its estimates"));
+            }
+        };
+        Ok(written.map(|()| problems))
+    }
+
+    fn bands(&self, paths: &Draws, filtering: bool) -> Result<Vec<Bands>> {
+        let (model, count) = (self.model(), self.model().units.len());
+        if filtering && model.has_level() {
+            return Err(error!(
+                "a population is estimated from all subjects' trials, so it has no filtering paths"
+            )
+            .help("fit with `pooling = \"none\"`, or leave out `--filtering`"));
+        }
+        if filtering && !model.walks.processes.is_empty() {
+            return Err(error!(
+                "a Gaussian process is estimated from all trials, so it has no filtering paths"
+            )
+            .help("leave out `--filtering`"));
+        }
+        let vectors = self.draws().spread(GUIDING_DRAWS).map(|row| model.units_of(&row)).collect_vec();
+        let unit = |unit: usize| match (self.summary().engine == Engine::Grid)
+            .then(|| Grid::solve(model, &model.units[unit]))
+            .flatten()
+        {
+            Some(grid) => Ok(grid.bands(filtering)),
+            None if filtering => {
+                let draws = vectors.iter().map(|units| units[unit].clone()).collect_vec();
+                engine::filter(model, unit, &draws, Key::new(self.seed()).named("filter").branch(unit))
+            }
+            None => Ok(report::smoothed(model, paths, unit..unit + 1)),
+        };
+        (0..count)
+            .map(unit)
+            .chain(model.has_level().then(|| Ok(report::smoothed(model, paths, 0..count))))
+            .collect()
+    }
+
+    /// Writes, as CSV, how much each path changed over a stretch of trials, and how probably it rose or fell.
+    pub fn write_changes(&self, stretch: &Stretch, out: impl Write) -> Result<io::Result<()>> {
+        let paths =
+            self.paths().ok_or_else(|| error!("no coefficient of this model changes on every trial"))?;
+        report::write_changes(self.model(), paths, stretch, out)
+    }
+}
