@@ -27,6 +27,7 @@ const LEAST_AGREEMENT: f64 = 0.8;
 
 /// The particles of one step of PMwG, and of each block in it.
 const PARTICLES: usize = 12;
+const BLOCK_STEPS: usize = 4;
 
 fn hamiltonian_steps(
     setup: &Setup<'_>,
@@ -62,6 +63,40 @@ fn hamiltonian_steps(
     (point, total)
 }
 
+/// Random-walk steps of random blocks. They free a block from a place that particles seldom reach.
+fn block_steps(target: &Conditional<'_>, metric: &Factor, vector: &mut [f64], stream: &mut Stream) {
+    let Conditional { model, unit, detail, prior } = *target;
+    let Some(course) = model.blocks.as_ref().map(|blocks| &blocks.course) else { return };
+    for _ in 0..course.blocks() {
+        let block = stream.random_range(0..course.blocks());
+        let entries = block * course.width..(block + 1) * course.width;
+        let factor = metric.block(entries.clone());
+        let density = |vector: &[f64]| {
+            let log_jacobians = entries
+                .clone()
+                .map(|at| unit.bounds[at].constrain(unit.bounds[at].unconstrain(vector[at])).log_jacobian);
+            model.log_likelihood(unit.part(block), detail, vector, None)
+                + prior.log_density(vector)
+                + log_jacobians.sum::<f64>()
+        };
+        let mut here = density(vector);
+        for _ in 0..BLOCK_STEPS {
+            let (mut proposal, mut step) = (vector.to_vec(), random::normals(stream, course.width));
+            factor.solve_upper(&mut step);
+            let size = (0.5 + 1.5 * random::uniform(stream)) / (course.width as f64).sqrt();
+            entries.clone().zip(step).for_each(|(at, step)| {
+                proposal[at] =
+                    unit.bounds[at].constrain(unit.bounds[at].unconstrain(vector[at]) + size * step).value
+            });
+            let there = density(&proposal);
+            if unit.surrounds(&proposal, entries.clone()) && random::accept(stream, there - here) {
+                vector.copy_from_slice(&proposal);
+                here = there;
+            }
+        }
+    }
+}
+
 /// Each step spreads its particles, at random, over the whole approximate posterior or near the current point.
 fn particle_steps(
     target: &Conditional<'_>,
@@ -80,7 +115,10 @@ fn particle_steps(
         3
     };
     if let Some(particles) = Particles::new(*target, &subject.tuning) {
+        let metric = (tail > 0).then(|| subject.tuning.metric(target.prior, Metric::Dense));
         for _ in 0..repeats {
+            // Steps on both sides of the particles keep the whole reversible.
+            metric.iter().for_each(|metric| block_steps(target, metric, &mut vector, stream));
             let reach = stream.random::<bool>().then(|| subject.tuning.reach.get());
             let next = particles.run(Some(&vector), Plan { tails, paths: PARTICLES, reach }, stream).vector;
             if lesson.step_sizes && reach.is_some() {
@@ -94,6 +132,7 @@ fn particle_steps(
                     / (repeats * next.len()) as f64;
             total.evaluations += if tail == 0 { tails } else { tails * PARTICLES };
             vector = next;
+            metric.iter().for_each(|metric| block_steps(target, metric, &mut vector, stream));
         }
     }
     let position =

@@ -49,6 +49,11 @@ impl<'a> Annealed<'a> {
         Some(Self { atlas, population: population.integrated(groups[0], stream), scales })
     }
 
+    /// Whether the prior lets SDs come near zero. Where the data do too, the weights can be heavy.
+    pub fn may_collapse(&self) -> bool {
+        self.scales.is_some()
+    }
+
     fn draw_population(&self, stream: &mut Stream) -> (Integrated<'a>, f64) {
         let (mut population, mut log_weight) = (self.population.clone(), 0.0);
         if let Some((scales, law)) = self.scales.as_ref().zip(population.conjugate.as_mut()) {

@@ -61,12 +61,19 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
         particles: *super::weights::PARTICLES.start(),
     };
 
+    let mut doubtful = None;
     if let Guides::Charted(atlas) = &guides
         && options.method != Some(Estimator::Bridge)
         && let Some(annealed) = Annealed::fit(model, atlas, &states, &mut stream)
     {
         let weights = Weights { annealed: Some(&annealed), ..weights(None, 0..model.units.len()) };
-        return Ok(weights.run(&states, options, started + allowed, key));
+        let may_fall_back = options.method.is_none() && annealed.may_collapse();
+        let evidence =
+            weights.run(&states, options, started + allowed / if may_fall_back { 2 } else { 1 }, key);
+        if evidence.reliable || !may_fall_back {
+            return Ok(evidence);
+        }
+        doubtful = Some(evidence);
     }
     if model.has_level() {
         // The bridge needs draws that the proposal has not seen: the last third of each chain.
@@ -81,12 +88,11 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
             });
         let proposal =
             Proposal::fit(model, &seen, &mut key.named("proposal").stream()).ok_or_else(too_few)?;
-        return Ok(weights(Some(&proposal), 0..model.units.len()).run(
-            &unseen,
-            options,
-            started + allowed,
-            key,
-        ));
+        let evidence =
+            weights(Some(&proposal), 0..model.units.len()).run(&unseen, options, started + allowed, key);
+        return Ok(doubtful
+            .filter(|annealed| !evidence.reliable && annealed.effective_size > evidence.effective_size)
+            .unwrap_or(evidence));
     }
     let count = model.units.len();
     let each =
