@@ -120,7 +120,14 @@ impl Diagnoser {
         let folded: Vec<f64> = split.iter().map(|value| (value - moments.median).abs()).collect();
         let [low, high] = [0.05, 0.95].map(|probability| {
             let edge = stats::quantile(&sorted, probability);
-            self.effective.size(&split.iter().map(|&value| f64::from(value <= edge)).collect::<Vec<_>>())
+            // A clipped value may have more than a tail's worth of draws on its upper bound.
+            let is_top = edge == sorted[sorted.len() - 1];
+            self.effective.size(
+                &split
+                    .iter()
+                    .map(|&value| f64::from(value < edge || (value == edge && !is_top)))
+                    .collect::<Vec<_>>(),
+            )
         });
         let finite = |value: f64| value.is_finite().then_some(value);
         Estimate {

@@ -5,11 +5,14 @@
 //! The nodes are close enough that no covariance is off by 0.5% of the variance, at any length down to `shortest`.
 //! They come in order from coarse to fine, so at a long length the later weights have no effect.
 
+use std::ops::Range;
+
 use itertools::Itertools;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DVector, DVectorView};
 
 use super::walks::{Confinement, Setting};
 use crate::math::elementary::exponentiate;
+use crate::math::stats::{add_scaled, total};
 
 /// The distance between nodes, as a share of the shortest length.
 const SPACING: f64 = 0.6;
@@ -26,6 +29,24 @@ pub struct Process {
     pub length: Setting,
     pub nodes: Vec<f64>,
     pub confinement: Confinement,
+}
+
+/// The correlations at one length.
+struct Basis {
+    /// At each signed distance between points.
+    kernel: Vec<f64>,
+    /// The point that each node is at.
+    rows: Vec<usize>,
+    /// Its lower triangle is the factor of the nodes' own.
+    factor: DMatrix<f64>,
+}
+
+impl Basis {
+    /// Each node's correlations with the points.
+    fn columns(&self) -> impl Iterator<Item = &[f64]> {
+        let points = self.kernel.len() / 2;
+        self.rows.iter().map(move |row| &self.kernel[points - row..][..=points])
+    }
 }
 
 impl Process {
@@ -46,79 +67,111 @@ impl Process {
         order.into_iter().map(|at| at as f64 / (count - 1) as f64).collect()
     }
 
-    /// The correlations of the points with the nodes, and the factor of the nodes' own.
-    fn correlations(&self, length: f64) -> (DMatrix<f64>, DMatrix<f64>) {
-        let (count, points) = (self.nodes.len(), POINTS * (self.nodes.len() - 1));
-        let log = |row: usize, node: usize| {
-            -0.5 * ((row as f64 / points as f64 - self.nodes[node]) / length).powi(2)
-        };
-        let mut across = DMatrix::from_fn(points + 1, count, |row, node| log(row, node).max(-200.0));
-        exponentiate(across.as_mut_slice());
-        let rows = self.nodes.iter().map(|node| (node * points as f64).round() as usize).collect_vec();
-        let own = across.select_rows(&rows) + JITTER * DMatrix::identity(count, count);
-        (
-            across,
-            own.cholesky()
-                .map_or_else(|| DMatrix::from_element(count, count, f64::NAN), |factor| factor.unpack()),
-        )
+    fn points(&self) -> usize {
+        POINTS * (self.nodes.len() - 1)
+    }
+
+    fn basis(&self, length: f64) -> Basis {
+        let (count, points) = (self.nodes.len(), self.points());
+        let log =
+            |at: usize| (-0.5 * (at.abs_diff(points) as f64 / (points as f64 * length)).powi(2)).max(-200.0);
+        let mut kernel = (0..=2 * points).map(log).collect_vec();
+        exponentiate(&mut kernel);
+        let rows = self.nodes.iter().map(|node| (node * points as f64 + 0.5) as usize).collect_vec();
+        let own = DMatrix::from_fn(count, count, |a, b| {
+            kernel[points + rows[a] - rows[b]] + if a == b { JITTER } else { 0.0 }
+        });
+        let factor = own
+            .cholesky()
+            .map_or_else(|| DMatrix::from_element(count, count, f64::NAN), |factor| factor.unpack_dirty());
+        Basis { kernel, rows, factor }
     }
 
     /// The process at the points, with unit amplitude and no mean.
-    fn shape(&self, vector: &[f64], (across, factor): &(DMatrix<f64>, DMatrix<f64>)) -> DVector<f64> {
-        across
-            * factor.tr_solve_lower_triangular_unchecked(&DVector::from_column_slice(
-                &vector[self.first..][..self.nodes.len()],
-            ))
+    fn shape(&self, vector: &[f64], basis: &Basis) -> Vec<f64> {
+        let (weights, mut shape) = (
+            DVector::from_column_slice(&vector[self.first..][..self.nodes.len()]),
+            vec![0.0; self.points() + 1],
+        );
+        let loadings = basis.factor.tr_solve_lower_triangular_unchecked(&weights);
+        basis.columns().zip(&loadings).for_each(|(column, &loading)| add_scaled(&mut shape, loading, column));
+        shape
     }
 
-    /// For each of some trials, the point before it and its share of the way to the next.
-    fn places(&self, trials: usize) -> impl Iterator<Item = (usize, f64)> {
-        let points = POINTS * (self.nodes.len() - 1);
-        let pace = points as f64 / (trials - 1).max(1) as f64;
-        (0..trials as u32).map(move |trial| {
-            let place = f64::from(trial) * pace;
-            let before = (place as u32).min(points as u32 - 1);
-            (before as usize, place - f64::from(before))
+    /// The trials between each point and the next, with each one's share of the way.
+    fn pieces(
+        &self,
+        trials: usize,
+    ) -> impl Iterator<Item = (Range<usize>, impl Iterator<Item = f64> + use<>)> + use<> {
+        let (points, last) = (self.points(), (trials - 1).max(1));
+        let (pace, start) = (points as f64 / last as f64, move |at: usize| {
+            if at < points { (at * last).div_ceil(points).min(trials) } else { trials }
+        });
+        (0..points).map(move |at| {
+            let own = start(at)..start(at + 1);
+            (
+                own.clone(),
+                (own.start as i32..own.end as i32).map(move |trial| f64::from(trial) * pace - at as f64),
+            )
         })
     }
 
-    /// The values on some trials, before the bounds act.
-    fn raw(&self, vector: &[f64], shape: &DVector<f64>, trials: usize) -> impl Iterator<Item = f64> {
-        let (level, amplitude, shape) = (vector[self.level], self.amplitude.at(vector), shape.as_slice());
-        self.places(trials)
-            .map(move |(at, share)| level + amplitude * (shape[at] + share * (shape[at + 1] - shape[at])))
+    /// The values on some trials before the bounds act, and whether they do.
+    fn raw(&self, vector: &[f64], shape: &[f64], trials: usize) -> (Vec<f64>, bool) {
+        let ends =
+            shape.iter().map(|shape| vector[self.level] + self.amplitude.at(vector) * shape).collect_vec();
+        let mut raw = Vec::with_capacity(trials);
+        for ((_, shares), ends) in self.pieces(trials).zip(ends.windows(2)) {
+            let (first, rise) = (ends[0], ends[1] - ends[0]);
+            raw.extend(shares.map(|share| first + share * rise));
+        }
+        (raw, !ends.iter().all(|&end| self.confinement.bounds.surrounds(end)))
     }
 
     pub fn values(&self, vector: &[f64], trials: usize) -> Vec<f64> {
-        let shape = self.shape(vector, &self.correlations(self.length.at(vector)));
-        self.raw(vector, &shape, trials).map(|raw| self.confinement.apply(raw)).collect()
+        let (mut values, confined) =
+            self.raw(vector, &self.shape(vector, &self.basis(self.length.at(vector))), trials);
+        if confined {
+            values.iter_mut().for_each(|value| *value = self.confinement.apply(*value));
+        }
+        values
     }
 
     /// Adds to the vector's gradient, given the slopes by each trial's value.
-    pub fn pull_back(&self, vector: &[f64], slopes: &[f64], gradient: &mut [f64]) {
+    pub fn pull_back(&self, vector: &[f64], slopes: &mut [f64], gradient: &mut [f64]) {
         let (length, amplitude) = (self.length.at(vector), self.amplitude.at(vector));
-        let correlations = self.correlations(length);
-        let shape = self.shape(vector, &correlations);
-        let mut by_point = DVector::zeros(shape.len());
-        for ((at, share), raw, slope) in
-            itertools::izip!(self.places(slopes.len()), self.raw(vector, &shape, slopes.len()), slopes)
-        {
-            let slope = slope * self.confinement.slope(raw);
-            by_point[at] += slope * (1.0 - share);
-            by_point[at + 1] += slope * share;
+        let basis = self.basis(length);
+        let shape = self.shape(vector, &basis);
+        if self.raw(vector, &shape, 1).1 {
+            self.raw(vector, &shape, slopes.len())
+                .0
+                .into_iter()
+                .zip(&mut *slopes)
+                .for_each(|(raw, slope)| *slope *= self.confinement.slope(raw));
         }
-        gradient[self.level] += by_point.sum();
-        let by_weight = correlations.1.solve_lower_triangular_unchecked(&correlations.0.tr_mul(&by_point));
-        crate::math::stats::add_scaled(&mut gradient[self.first..], amplitude, by_weight.as_slice());
+        let mut by_point = vec![0.0; shape.len()];
+        for (at, (own, shares)) in self.pieces(slopes.len()).enumerate() {
+            let [all, later] = slopes[own]
+                .iter()
+                .zip(shares)
+                .fold([0.0; 2], |[all, later], (slope, share)| [all + slope, later + slope * share]);
+            by_point[at] += all - later;
+            by_point[at + 1] += later;
+        }
+        gradient[self.level] += total(&by_point);
+        let along = |values: &[f64]| DVectorView::from(values).dot(&DVectorView::from(&by_point[..]));
+        let by_weight = basis
+            .factor
+            .solve_lower_triangular_unchecked(&DVector::from_vec(basis.columns().map(along).collect()));
+        add_scaled(&mut gradient[self.first..], amplitude, by_weight.as_slice());
         if let Setting::Free(at) = self.amplitude {
-            gradient[at] += by_point.dot(&shape);
+            gradient[at] += along(&shape);
         }
         // A sampler stays exact with any force that depends on the position alone, so a difference will do.
         if let Setting::Free(at) = self.length {
             let step = 1e-4 * length;
-            gradient[at] += amplitude
-                * by_point.dot(&(self.shape(vector, &self.correlations(length + step)) - shape))
-                / step;
+            gradient[at] +=
+                amplitude * (along(&self.shape(vector, &self.basis(length + step))) - along(&shape)) / step;
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::math::banded::Gaussian;
 use crate::math::random::{Key, Stream};
 use crate::model::{Detail, Level, Model, State};
 use crate::sampler::Transition;
+use crate::sampler::stride::Stride;
 
 /// What stays the same through a fit.
 #[derive(Clone, Copy)]
@@ -80,6 +81,8 @@ pub struct Chain {
     pub level: Level,
     pub subjects: Vec<Subject>,
     pub transport: Transport,
+    /// Under walks, the steps of each group mean and SD.
+    pub strides: Vec<Stride>,
     #[serde(skip)]
     pub pools: Pools,
 }
@@ -134,10 +137,9 @@ impl Chain {
         let mut stream = key.stream();
         self.update_level(setup.model, &self.vectors(setup.model), true, &mut stream)?;
         self.flip_persistence(setup.model, &mut stream)?;
-        if setup.model.has_level()
-            && setup.engine != Engine::Particle
-            && setup.model.file.observation.abilities().gradient
-        {
+        if setup.engine == Engine::Particle {
+            self.carry_walkers(setup, lesson, key.named("carry"))?;
+        } else if setup.model.has_level() && setup.model.file.observation.abilities().gradient {
             self.transport.sweep(setup, &mut self.level, &mut self.subjects, lesson, &mut stream);
         }
         Ok(transitions)

@@ -90,6 +90,7 @@ impl Chain {
             level,
             subjects: subjects.into_iter().collect::<Result<_>>()?,
             transport: Transport::default(),
+            strides: Vec::new(),
             pools: Default::default(),
         };
 

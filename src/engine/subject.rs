@@ -113,6 +113,11 @@ impl Conditional<'_> {
         self.model.log_own_priors(vector) + self.prior.log_density(vector)
     }
 
+    /// Roughly the prior's centre for one coordinate.
+    pub fn prior_centre(&self, at: usize) -> f64 {
+        self.prior.mean.get(at).copied().unwrap_or_else(|| self.model.prior_of(at).bulk().0)
+    }
+
     /// Roughly the prior's precision for one coordinate.
     pub fn prior_precision(&self, at: usize) -> f64 {
         if at < self.prior.size() {

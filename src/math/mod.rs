@@ -9,6 +9,7 @@ pub mod noise;
 pub mod normal;
 pub mod quadrature;
 pub mod random;
+pub mod ribbon;
 pub mod slice;
 pub mod stats;
 pub mod student;

@@ -98,6 +98,20 @@ pub fn resample(stream: &mut Stream, log_weights: &[f64], count: usize) -> Vec<u
         .collect()
 }
 
+/// Each index with this probability, independently. The waits between them are geometric.
+pub fn scattered(stream: &mut Stream, probability: f64, indices: std::ops::Range<usize>) -> Vec<usize> {
+    let (log_miss, mut chosen, mut at) = ((-probability).ln_1p(), Vec::new(), indices.start);
+    while log_miss < 0.0 && at < indices.end {
+        at += (uniform(stream).ln() / log_miss).min(1e15) as usize;
+        if at >= indices.end {
+            break;
+        }
+        chosen.push(at);
+        at += 1;
+    }
+    chosen
+}
+
 /// So many indices, evenly spaced by weights that sum to one.
 pub fn spread_over(stream: &mut Stream, weights: &[f64], count: usize) -> Vec<usize> {
     let (offset, mut at, mut passed) = (uniform(stream), 0, 0.0);

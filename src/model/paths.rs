@@ -27,7 +27,7 @@ impl Model {
                 Some(process) => {
                     (process.level, process.values(&state.units[unit], self.units[unit].timeline().length))
                 }
-                None => (self.walks.laws[own].level, state.paths[unit][own].values.clone()),
+                None => (self.walks.laws[own].level, state.paths[unit][own].reported(&self.walks.laws[own])),
             };
         let link = self.link_of(level);
         values.into_iter().map(|value| link.natural(value)).collect()

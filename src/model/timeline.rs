@@ -318,7 +318,7 @@ impl Model {
         );
         let log_likelihood = total(&densities);
         let Some(gradient) = gradient.filter(|_| log_likelihood.is_finite()) else { return log_likelihood };
-        for (coefficient, slopes) in slopes.iter().enumerate() {
+        for (coefficient, slopes) in slopes.iter_mut().enumerate() {
             match self.walks.processes.iter().find(|process| process.level == coefficient) {
                 Some(process) => process.pull_back(vector, slopes, gradient),
                 None => gradient[coefficient] += total(slopes),

@@ -187,6 +187,7 @@ impl Source<'_> {
             sd,
             jump,
             stability,
+            spread: coefficient.spread,
             edge: self.spec.edge,
             bounds: coefficient.bounds,
         })

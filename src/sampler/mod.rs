@@ -9,6 +9,7 @@ pub mod hmc;
 pub mod mode;
 pub mod nuts;
 pub mod step_size;
+pub mod stride;
 
 /// A log density with a gradient.
 pub trait Target {

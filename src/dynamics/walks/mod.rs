@@ -10,7 +10,6 @@
 //! A jump has precision zero, and a stable step a random one. The raw values have a density even where the
 //! clipped ones pile up on a bound. A walk begins at its `level`, and an autoregression begins there and reverts to it.
 
-mod carry;
 mod edge;
 mod path;
 
@@ -24,8 +23,8 @@ use crate::math::noise;
 use crate::math::random::{self, Stream};
 use crate::math::stats::{add_scaled, log_product};
 
-/// Between jumps a value stays as it is, to within this share of the bounds' width, which allows for rounding.
-const UNCHANGED: f64 = 1e-9;
+/// A path that only jumps takes steps of this share of its spread or its bounds, so that it too has a density.
+const UNCHANGED: f64 = 1e-5;
 
 /// A parameter of a transition: a number, or a place in the subject's vector.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -70,6 +69,8 @@ pub struct Walk {
     /// The probability of a jump.
     pub jump: Option<Setting>,
     pub stability: Option<Setting>,
+    /// How much such a coefficient varies between studies.
+    pub spread: f64,
     pub edge: Edge,
     pub bounds: Interval,
 }
@@ -102,22 +103,39 @@ impl Walk {
     }
 
     pub fn sd(&self, vector: &[f64]) -> f64 {
-        self.sd.map_or_else(|| UNCHANGED * self.bounds.width(), |sd| sd.at(vector))
+        self.sd.map_or_else(|| UNCHANGED * self.bounds.width().min(self.spread), |sd| sd.at(vector))
+    }
+
+    /// The terms of a step's mean: a path, how many trials back, and the weight.
+    pub fn memories(&self, own: usize, vector: &[f64]) -> impl Iterator<Item = (usize, usize, f64)> {
+        self.lags()
+            .iter()
+            .map(|lag| (lag.path, lag.back, lag.weight.at(vector)))
+            .chain(self.wanders().then_some((own, 1, 1.0)))
+    }
+
+    /// Roughly how many trials one value bears on, where each trial has this information.
+    pub fn reach(&self, vector: &[f64], information: f64) -> f64 {
+        let stability = self.stability.map_or(2.0, |stability| stability.at(vector));
+        let by_steps = (self.sd(vector) * information.sqrt()).powf(1.0 / (0.5 + 1.0 / stability));
+        1.0 / (by_steps + self.jump.map_or(0.0, |jump| 2.0 * jump.at(vector)))
+    }
+
+    #[inline(always)]
+    pub fn confinement(&self) -> Confinement {
+        Confinement { edge: self.edge, bounds: self.bounds }
     }
 
     /// A raw value within the bounds.
     #[inline(always)]
     pub fn confine(&self, raw: f64) -> f64 {
-        Confinement { edge: self.edge, bounds: self.bounds }.apply(raw)
+        self.confinement().apply(raw)
     }
 
     /// Draws a step for each entry of a path. Its raw values become the steps' noise, or the jumps' targets.
     pub fn draw_steps(&self, vector: &[f64], steps: &mut Path, stream: &mut Stream) {
         steps.precisions.fill(1.0);
-        match self.sd {
-            Some(_) => noise::fill_normal(&mut steps.raw, stream),
-            None => steps.raw.fill(0.0),
-        }
+        noise::fill_normal(&mut steps.raw, stream);
         if let Some(stability) = self.stability {
             stream.fill(&mut steps.seeds[..]);
             noise::stable_precisions(stability.at(vector), &steps.seeds, &mut steps.precisions);
@@ -125,17 +143,19 @@ impl Walk {
         }
         let sd = self.sd(vector);
         steps.raw.iter_mut().for_each(|raw| *raw *= sd);
-        let Some(log_stay) =
-            self.jump.map(|jump| (-jump.at(vector)).ln_1p()).filter(|&log_stay| log_stay < 0.0)
-        else {
-            return;
-        };
-        // The waits between jumps are geometric.
-        let wait = |stream: &mut Stream| (random::uniform(stream).ln() / log_stay).min(1e15) as usize;
-        let mut at = wait(stream);
-        while at < steps.raw.len() {
+        for at in random::scattered(stream, self.jump.map_or(0.0, |jump| jump.at(vector)), 0..steps.raw.len())
+        {
             (steps.raw[at], steps.precisions[at]) = (self.bounds.at(random::uniform(stream)), 0.0);
-            at += 1 + wait(stream);
+        }
+    }
+
+    /// Gives a path the first value and the precisions that a new vector implies.
+    pub fn restate(&self, [old, new]: [&[f64]; 2], path: &mut Path) {
+        if self.wanders() {
+            (path.raw[0], path.values[0]) = (new[self.level], new[self.level]);
+        }
+        if let Some(stability) = self.stability.filter(|stability| stability.at(old) != stability.at(new)) {
+            noise::stable_precisions(stability.at(new), &path.seeds[1..], &mut path.precisions[1..]);
         }
     }
 
@@ -173,13 +193,24 @@ impl Walk {
         }
     }
 
-    /// How far each of a path's raw values lies from its mean.
-    pub fn residuals(&self, own: usize, walks: &[Self], vector: &[f64], paths: &[Path]) -> Vec<f64> {
-        let mut residuals = paths[own].raw.clone();
-        let earlier =
-            |path: usize, back: usize| &paths[path].values[..paths[path].values.len().saturating_sub(back)];
-        self.means(own, walks, vector, earlier, &mut residuals);
-        residuals.iter_mut().zip(&paths[own].raw).for_each(|(residual, raw)| *residual = raw - *residual);
+    /// How far each of a path's raw values lies from the mean that the paths' `values` give it.
+    pub fn residuals<'p>(
+        &self,
+        own: usize,
+        walks: &[Self],
+        vector: &[f64],
+        raw: &[f64],
+        values: impl Fn(usize) -> &'p [f64],
+    ) -> Vec<f64> {
+        let mut residuals = raw.to_vec();
+        self.means(
+            own,
+            walks,
+            vector,
+            |path, back| &values(path)[..raw.len().saturating_sub(back)],
+            &mut residuals,
+        );
+        residuals.iter_mut().zip(raw).for_each(|(residual, raw)| *residual = raw - *residual);
         residuals
     }
 
@@ -192,7 +223,8 @@ impl Walk {
         paths: &[Path],
         terms: &mut [f64],
     ) {
-        let (path, mut squares) = (&paths[own], self.residuals(own, walks, vector, paths));
+        let (path, mut squares) =
+            (&paths[own], self.residuals(own, walks, vector, &paths[own].raw, |path| &paths[path].values));
         for (square, precision, raw, value) in
             itertools::izip!(&mut squares, &path.precisions, &path.raw, &path.values)
         {
@@ -214,25 +246,6 @@ impl Walk {
         });
         of_jumps - others * self.sd(vector).ln()
             + self.stability.map_or(0.0, |_| 0.5 * log_product(steps.iter().copied()))
-    }
-
-    /// Draws again which steps were jumps, or their precisions, given the path.
-    pub fn refresh(&self, vector: &[f64], residuals: &[f64], path: &mut Path, stream: &mut Stream) {
-        let (mut fresh, sd) = (path.clone(), self.sd(vector));
-        self.draw_steps(vector, &mut fresh, stream);
-        let log_uniform = (sd / (crate::math::normal::PEAK * self.bounds.width())).ln();
-        for at in (1..residuals.len()).filter(|_| self.sd.is_some()) {
-            let ([old, new], square) =
-                ([path.precisions[at], fresh.precisions[at]], (residuals[at] / sd).powi(2));
-            let log_ratio = match self.jump {
-                None => 0.5 * ((new / old).ln() - square * (new - old)),
-                Some(_) if old == new || path.raw[at] != path.values[at] => continue,
-                Some(_) => (old - new) * (log_uniform + 0.5 * square),
-            };
-            if random::accept(stream, log_ratio) {
-                path.take_step(at, &fresh, at);
-            }
-        }
     }
 }
 

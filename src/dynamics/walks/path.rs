@@ -32,6 +32,31 @@ impl Path {
         }
     }
 
+    /// Turns slopes by the values into slopes by the raw ones.
+    pub fn through_edge(&self, walk: &Walk, slopes: &mut [f64]) {
+        if self.raw.iter().zip(&self.values).fold(false, |any, (raw, value)| any | (raw != value)) {
+            slopes
+                .iter_mut()
+                .zip(&self.raw)
+                .for_each(|(slope, &raw)| *slope *= walk.confinement().slope(raw));
+        }
+    }
+
+    /// The trials whose values are no step from the last: a walk's first, and its jumps.
+    pub fn fresh_starts(&self, walk: &Walk) -> impl Iterator<Item = usize> {
+        let candidates = if walk.jump.is_some() { self.raw.len() } else { walk.wanders().into() };
+        (0..candidates).filter(|&trial| self.precisions[trial] == 0.0)
+    }
+
+    /// The values as they are reported. Those of a path that only jumps stay exactly as they are between its jumps.
+    pub fn reported(&self, walk: &Walk) -> Vec<f64> {
+        let mut values = self.values.clone();
+        for trial in (1..values.len()).filter(|&trial| walk.sd.is_none() && self.precisions[trial] > 0.0) {
+            values[trial] = values[trial - 1];
+        }
+        values
+    }
+
     /// Gives one entry the kind of step that another path has at `from`.
     pub fn take_step(&mut self, at: usize, other: &Self, from: usize) {
         self.precisions[at] = other.precisions[from];

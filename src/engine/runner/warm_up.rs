@@ -10,9 +10,8 @@ use crate::engine::{Engine, Stage};
 use crate::error::Result;
 use crate::model::State;
 
-/// Walks are tried for so many draws, so many times, to give each subject about this many effective draws for each.
-const PILOT: usize = 100;
-const PILOTS: usize = 2;
+/// Walks are tried for so many draws, to give each subject about this many effective draws for each.
+const PILOT: usize = 150;
 pub const EFFICIENCY: f64 = 0.2;
 
 impl Runner<'_> {
@@ -39,7 +38,7 @@ impl Runner<'_> {
         }
         self.tune(length)?;
         self.forget();
-        for _ in 0..if self.setup.engine == Engine::Particle && length > 0 { PILOTS } else { 0 } {
+        if self.setup.engine == Engine::Particle && length > 0 {
             if self.sample(PILOT)?.is_none() {
                 self.hasten(|ess, draws| (EFFICIENCY * draws / ess).clamp(0.5, 8.0));
             }

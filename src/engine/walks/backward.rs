@@ -1,7 +1,6 @@
 //! Particle Gibbs for one path given the others: conditional SMC, and then backward sampling (Whiteley 2010).
 //!
-//! It is what makes and unmakes a path's jumps and large steps. A path that stays as it is between jumps can
-//! join another particle's past only at a jump, which the densities of its steps see to.
+//! It leans on no stand-in, so it reaches jumps, large steps and values past an edge that the other moves seldom do.
 
 use super::Sweep;
 use super::cloud::{Cloud, Filter};
@@ -23,7 +22,7 @@ impl Sweep<'_> {
             reversed: false,
             count: PARTICLES,
         };
-        if filter.run(self.stream, |_, cloud| clouds.push(cloud.clone())).is_finite() {
+        if filter.run(&mut self.stream, |_, cloud| clouds.push(cloud.clone())).is_finite() {
             let (path, scale) = (&mut self.walker.paths[own], -0.5 / walk.sd(vector).powi(2));
             for (trial, Cloud { particles, mut weights, .. }) in clouds.into_iter().enumerate().rev() {
                 if let Some((next, &precision)) = path.raw.get(trial + 1).zip(path.precisions.get(trial + 1))
@@ -39,12 +38,10 @@ impl Sweep<'_> {
                     exponentiate(&mut odds);
                     weights.iter_mut().zip(odds).for_each(|(weight, odds)| *weight *= odds);
                 }
-                path.take(trial, &particles[0], random::categorical(self.stream, &weights));
+                path.take(trial, &particles[0], random::categorical(&mut self.stream, &weights));
             }
             self.walker.vector = self.vector_for(&self.walker.paths);
         }
-        let residuals = walk.residuals(own, self.walks, &self.walker.vector, &self.walker.paths);
-        walk.refresh(&self.walker.vector, &residuals, &mut self.walker.paths[own], self.stream);
-        self.terms = self.current_terms();
+        self.renew_terms();
     }
 }

@@ -5,10 +5,13 @@ mod backward;
 mod cloud;
 mod filtering;
 mod grid;
+mod group;
 mod guide;
 mod lattice;
 mod local;
 mod lookahead;
+mod recast;
+mod surrogate;
 mod whole;
 
 use itertools::Itertools;
@@ -19,20 +22,25 @@ pub use filtering::filter;
 pub use grid::Grid;
 pub use guide::Guide;
 
+use self::surrogate::{Frame, Surrogate};
 use super::chain::Lesson;
 use super::subject::Conditional;
 use crate::dynamics::walks::{Path, Walk};
 use crate::math::lanes::Aligned;
-use crate::math::random::Stream;
+use crate::math::random::{Key, Stream};
 use crate::math::stats::{quantile, sorted};
 use crate::model::Inputs;
 use crate::sampler::Transition;
 use crate::sampler::step_size::StepSize;
+use crate::sampler::stride::Stride;
+use rand::RngExt;
 
 /// The sweeps in which only the paths move, as they begin flat.
 const UNFOLDING: usize = 8;
+/// Conditional SMC costs as much as two sweeps, so it comes once in this many.
+const REDRAWN: usize = 4;
 /// Under a population there are few repeats, as they do not hasten the group level.
-const MOST_REPEATS: [usize; 2] = [400, 6];
+const MOST_REPEATS: [usize; 2] = [200, 3];
 
 /// Some quantities' mean, SD and central 95% interval on each trial of one subject.
 #[derive(Debug, Clone, Default)]
@@ -50,11 +58,21 @@ pub struct Walker {
     pub paths: Vec<Path>,
     /// What one trial says about the coefficients, on average.
     information: DMatrix<f64>,
-    /// The size of each move of a sweep, in their order.
-    steps: Vec<StepSize>,
+    surrogate: Surrogate,
+    steps: Vec<(Move, StepSize)>,
+    /// The steps of the parameters of each path's law.
+    strides: Vec<Stride>,
     /// The sweeps of this subject for each of the chain's.
     repeats: usize,
     age: usize,
+}
+
+/// A move that has a size to tune, with its stretches' length or its number of coefficients.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Move {
+    Glide(usize),
+
+    Shift(usize),
 }
 
 /// Each trial's log likelihood, and the same with the log densities of its steps.
@@ -70,12 +88,13 @@ struct Sweep<'a> {
     walks: &'a [Walk],
     walker: &'a mut Walker,
     terms: Terms,
+    /// The frame in which the vector moves, if it is at hand, and the entries that it holds.
+    frame: Option<Frame>,
+    held: Vec<usize>,
     learns: bool,
-    /// How many moves with a size this sweep has made.
-    moves: usize,
     total: Transition,
     scratch: Aligned,
-    stream: &'a mut Stream,
+    stream: Stream,
 }
 
 impl Walker {
@@ -104,8 +123,10 @@ impl Walker {
             paths: model.walks.laws.iter().map(flat).collect(),
             vector,
             information,
+            surrogate: Surrogate::default(),
             steps: Vec::new(),
-            repeats: 1,
+            strides: Vec::new(),
+            repeats: 2,
             age: 0,
         }
     }
@@ -117,40 +138,39 @@ impl Walker {
     }
 
     pub fn update(&mut self, target: Conditional<'_>, lesson: Lesson, stream: &mut Stream) -> Transition {
-        let (walks, repeats) = (&target.model.walks.laws[..], self.repeats);
-        let (terms, scratch, total) = Default::default();
-        let mut sweep = Sweep {
-            target,
-            walks,
-            walker: self,
-            terms,
-            learns: lesson.step_sizes,
-            moves: 0,
-            total,
-            scratch,
-            stream,
-        };
-        sweep.terms = sweep.current_terms();
-        if lesson.probe {
+        let mut sweep = Sweep::new(target, self, lesson.step_sizes, Key::new(stream.random()));
+        if lesson.probe || sweep.walker.age == 0 {
             sweep.measure_information();
         }
-        for _ in 0..repeats {
-            sweep.moves = 0;
-            (0..walks.len()).filter(|&own| !walks[own].is_normal()).for_each(|own| sweep.redraw(own));
+        for _ in 0..sweep.walker.repeats {
+            let (walks, age) = (sweep.walks, sweep.walker.age);
+            sweep.fit_surrogate(!lesson.rough);
+            if age < UNFOLDING || age.is_multiple_of(REDRAWN) {
+                (0..walks.len()).filter(|&own| !walks[own].is_normal()).for_each(|own| sweep.redraw(own));
+            }
             sweep.move_locally();
             sweep.shift_all();
             sweep.walker.age += 1;
-            if sweep.walker.age > UNFOLDING {
+            if age >= UNFOLDING {
                 sweep.move_parameters();
             }
         }
         let total = sweep.total;
-        self.steps.iter_mut().filter(|_| lesson.adopt).for_each(StepSize::settle);
+        self.steps.iter_mut().filter(|_| lesson.adopt).for_each(|(_, step)| step.settle());
         Transition { acceptance: total.acceptance / total.evaluations as f64, ..total }
     }
 }
 
-impl Sweep<'_> {
+impl<'a> Sweep<'a> {
+    fn new(target: Conditional<'a>, walker: &'a mut Walker, learns: bool, key: Key) -> Self {
+        let (terms, frame, held, total, scratch) = Default::default();
+        let walks = &target.model.walks.laws;
+        let mut sweep =
+            Self { target, walks, walker, terms, frame, held, learns, total, scratch, stream: key.stream() };
+        sweep.renew_terms();
+        sweep
+    }
+
     fn length(&self) -> usize {
         self.target.unit.timeline().length
     }
@@ -164,9 +184,9 @@ impl Sweep<'_> {
         fits
     }
 
-    /// The terms at a vector and paths. The likelihood is worked out only if they have `moved`.
-    fn terms_at(&mut self, vector: &[f64], paths: &[Path], moved: bool) -> Terms {
-        let fits = if moved { self.fits_at(vector, paths, &mut []) } else { self.terms.fits.clone() };
+    /// The terms at a vector and paths. The likelihood is worked out unless its `fits` are given.
+    fn terms_at(&mut self, vector: &[f64], paths: &[Path], fits: Option<Vec<f64>>) -> Terms {
+        let fits = fits.unwrap_or_else(|| self.fits_at(vector, paths, &mut []));
         let mut whole = fits.clone();
         self.walks
             .iter()
@@ -175,11 +195,10 @@ impl Sweep<'_> {
         Terms { fits, whole }
     }
 
-    fn current_terms(&mut self) -> Terms {
+    fn renew_terms(&mut self) {
         let (vector, paths) = (self.walker.vector.clone(), std::mem::take(&mut self.walker.paths));
-        let terms = self.terms_at(&vector, &paths, true);
+        self.terms = self.terms_at(&vector, &paths, None);
         self.walker.paths = paths;
-        terms
     }
 
     /// The vector with the first values that some paths have.
@@ -194,15 +213,15 @@ impl Sweep<'_> {
     }
 
     /// Makes a move of a size that is tuned. The move returns how much of it was accepted.
-    fn tuned(&mut self, start: f64, attempt: impl FnOnce(&mut Self, f64) -> f64) {
-        if self.moves == self.walker.steps.len() {
-            self.walker.steps.push(StepSize::new(start, 4.0, 0.36));
-        }
-        let acceptance = attempt(self, self.walker.steps[self.moves].get());
+    fn tuned(&mut self, kind: Move, start: StepSize, attempt: impl FnOnce(&mut Self, f64) -> Option<f64>) {
+        let at = self.walker.steps.iter().position(|(known, _)| *known == kind).unwrap_or_else(|| {
+            self.walker.steps.push((kind, start));
+            self.walker.steps.len() - 1
+        });
+        let acceptance = attempt(self, self.walker.steps[at].1.get()).unwrap_or(0.0);
         if self.learns {
-            self.walker.steps[self.moves].learn(acceptance);
+            self.walker.steps[at].1.learn(acceptance);
         }
-        self.moves += 1;
         self.total.evaluations += 1;
         self.total.acceptance += acceptance;
     }

@@ -64,7 +64,9 @@ const BOUNDED: &str = "mean = { prior = 'normal(0.3, 1)', bounds = [-1, 1.5] }, 
 const BOTH: &str = "mean = { prior = 'normal(0, 1)' }, sd = { prior = 'normal(0, 0.3)', bounds = [0.5, 3] }";
 
 fn assert_exact(parameters: &str, dynamics: &str, subjects: usize) {
-    let gap = geweke(parameters, dynamics, subjects, false);
+    // Threads would only pass these tiny jobs back and forth.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let gap = pool.install(|| geweke(parameters, dynamics, subjects, false));
     assert!(gap < 4.0, "{gap}: {dynamics}");
 }
 
@@ -73,6 +75,7 @@ fn random_walks_keep_their_prior() {
     assert_exact(BOUNDED, "{ kind = 'random_walk', sd = 'half_normal(0.6)', edge = 'clip' }", 1);
     assert_exact(BOTH, "{ kind = 'random_walk', sd = 'half_normal(0.3)', trend = 'normal(0, 0.1)' }", 1);
     assert_exact(BOTH, "{ kind = 'random_walk', parameters = 'mean', sd = 'gamma(4, rate = 12)' }", 2);
+    assert_exact(BOUNDED, "{ kind = 'random_walk', sd = 'half_normal(0.6)' }", 1);
 }
 
 #[test]

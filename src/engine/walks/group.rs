@@ -1,0 +1,84 @@
+//! Moves of a group mean and SD that carry every subject along, and with it its paths.
+//!
+//! Where subjects are much alike, or their data say little, Gibbs steps leave the group level almost where it is.
+//! Here the subjects' z-scores are held (Yu & Meng 2011), and so are those of the vectors that truncation hid. An SD may
+//! change its sign, which turns them over, so one near zero is an ordinary point.
+
+use itertools::Itertools;
+
+use super::Sweep;
+use crate::engine::chain::{Chain, Lesson, Setup};
+use crate::error::Result;
+use crate::math::random::{self, Key};
+use crate::model::Detail;
+use crate::population::{Covariance, Group};
+use crate::sampler::stride::Stride;
+
+impl Chain {
+    pub(in crate::engine) fn carry_walkers(
+        &mut self,
+        setup: &Setup<'_>,
+        lesson: Lesson,
+        key: Key,
+    ) -> Result<()> {
+        let (prior, mut stream) = (setup.model.prior(&self.level)?, key.stream());
+        let Some((population, group)) = setup.model.population.as_ref().zip(self.level.group.as_mut()) else {
+            return Ok(());
+        };
+        let mut hidden = Vec::new();
+        for _ in self.subjects.iter().filter(|_| population.is_bounded()) {
+            population.draw_subject(group, &mut stream, |vector| hidden.push(vector.to_vec()))?;
+        }
+        let walkers = self.subjects.iter_mut().filter_map(|subject| subject.walker.as_mut()).enumerate();
+        let mut sweeps = walkers
+            .map(|(unit, walker)| {
+                Sweep::new(setup.conditional(unit, Detail::Exact, &prior), walker, false, key.branch(unit))
+            })
+            .collect_vec();
+        let log_prior =
+            |group: &Group, at: usize| population.log_prior(group) - group.covariance.sds()[at].ln();
+        for at in 0..population.size() {
+            let (mean, sd) = (group.mean[at], group.covariance.sds()[at]);
+            if at == self.strides.len() {
+                self.strides.push(Stride::new(vec![0.3 * sd; 2]));
+            }
+            let (step, mut factor, mut means) =
+                (self.strides[at].draw(&mut stream), group.covariance.factor().clone(), group.mean.clone());
+            // The two steps get independent signs, as turning over reverses only that of the SD.
+            let scale = 1.0 + step[1].copysign(random::normal(&mut stream)) / sd;
+            factor.row_mut(at).scale_mut(scale);
+            means[at] += step[0];
+            let carry = |vector: &[f64]| {
+                let mut vector = vector.to_vec();
+                vector[at] = mean + step[0] + scale * (vector[at] - mean);
+                vector
+            };
+            let (carried, mut acceptance) = (hidden.iter().map(|vector| carry(vector)).collect_vec(), 0.0);
+            if let Some(moved) =
+                Covariance::from_signed_factor(factor).map(|covariance| Group { mean: means, covariance })
+                && log_prior(&moved, at).is_finite()
+                && !carried.iter().any(|vector| population.admits(vector))
+                && sweeps.iter().all(|sweep| population.admits(&carry(&sweep.walker.vector)))
+                && let Some(proposals) = setup
+                    .each(&mut sweeps, |_, sweep| sweep.carried(carry(&sweep.walker.vector)))
+                    .into_iter()
+                    .collect::<Option<Vec<_>>>()
+            {
+                let log_ratio = log_prior(&moved, at) - log_prior(group, at)
+                    + proposals.iter().map(|proposal| proposal.log_ratio).sum::<f64>();
+                if random::accept(&mut stream, log_ratio) {
+                    sweeps.iter_mut().zip(proposals).for_each(|(sweep, proposal)| sweep.accept(proposal));
+                    (*group, hidden) = (moved, carried);
+                }
+                acceptance = random::acceptance(log_ratio);
+            }
+            if lesson.step_sizes {
+                self.strides[at].learn(acceptance);
+            }
+        }
+        for (subject, unit) in self.subjects.iter_mut().zip(&setup.model.units) {
+            subject.walker.iter().for_each(|walker| subject.local.position = unit.position(&walker.vector));
+        }
+        Ok(())
+    }
+}
