@@ -277,6 +277,10 @@ impl<'a> Grid<'a> {
         );
         path.raw = points.iter().map(|&point| self.points[point] + across * cell).collect();
         path.raw[0] = Confinement { edge: Edge::Reflect, bounds: self.walk.bounds }.apply(path.raw[0]);
+        // Only a path without steps needs to know its jumps, and each of its moves is one.
+        path.precisions[1..].iter_mut().zip(points.windows(2)).for_each(|(precision, pair)| {
+            *precision = f64::from(self.walk.sd.is_some() || pair[0] == pair[1]);
+        });
         path.confine(self.walk);
         let unknown = node.vector.get(1).map(|&value| {
             self.unit.bounds[1].constrain(self.unit.bounds[1].unconstrain(value) + along * self.spacing).value
