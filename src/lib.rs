@@ -18,7 +18,8 @@
 //!
 //! To add an observation model, implement [`observation::Observation`] and register it in [`Families`].
 
-#![forbid(unsafe_code)]
+// The one exception is the call of `gemm`.
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 // Each group of modules imports only from the groups above it.
@@ -35,6 +36,7 @@ pub mod observation;
 mod population;
 
 mod diagnostics;
+mod neural;
 mod sampler;
 mod store;
 
@@ -58,7 +60,9 @@ mod testing;
 pub use data::{Outcome, Table};
 pub use diagnostics::{Estimate, Moments};
 pub use draws::{Axis, Draws, Variable};
-pub use engine::{Engine, FitOptions, Metric, Monitor, Progress, Silent, Stage};
+pub use engine::{
+    Engine, FitOptions, Metric, Monitor, Network, Progress, Silent, Stage, TrainOptions, Training,
+};
 pub use error::{Error, Result};
 pub use evidence::{Estimator, Evidence, EvidenceOptions, Loo};
 pub use math::interval::Interval;
@@ -68,6 +72,6 @@ pub use observation::Families;
 pub use report::{Headline, Mode, ParameterSummary, Stretch, Summary};
 pub use store::Destination;
 pub use workflow::{
-    Compared, Comparison, Demo, Densities, Run, Simulation, compare, demo, densities, fit, load_model,
-    simulate,
+    Classification, Classified, Compared, Comparison, Demo, Densities, Run, Simulation, Weighed, compare,
+    demo, densities, fit, fit_with, load_model, simulate, train,
 };

@@ -143,7 +143,7 @@ def lexical(folder: Path) -> bool:
 
 def dots(folder: Path) -> bool:
     """The random-dot subjects' thresholds over blocks, by group."""
-    converged = report("dots", fit(EXAMPLES / "ddm_random_walk.toml", data("evans2017_dots.csv"), folder))
+    converged = report("dots", fit(EXAMPLES / "ddm_random_walk.toml", data("evans2017_dots.csv"), folder, "--minutes", 8))
     pairs, rows = list(zip(read_rows(data("evans2017_dots.csv")), paths(folder, "a"), strict=True)), []
     for group in sorted({(trial["block_type"], trial["feedback"]) for trial, _ in pairs}):
         own = ((trial, row) for trial, row in pairs if (trial["block_type"], trial["feedback"]) == group)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric};
+use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric, TrainOptions};
 
 /// Bayesian models of choices and response times whose parameters change over time.
 #[derive(Parser)]
@@ -37,9 +37,14 @@ pub enum Command {
         /// The folder to write the run to
         #[arg(long, value_name = "RUN")]
         out: PathBuf,
+        /// Take approximate draws from this trained network
+        #[arg(long, value_name = "NET")]
+        estimator: Option<PathBuf>,
         #[command(flatten)]
         fitting: Fitting,
     },
+    /// Train a network on a model's simulations, or on several models' to tell them apart
+    Train(Teaching),
     /// Show a run's verdict and estimates
     Summary {
         /// The run's folder
@@ -80,11 +85,17 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Compare runs on the same data by their evidences and by leaving trials out
+    /// Compare runs on the same data by their evidences and by leaving trials out, or models by a trained network
     Compare {
         /// The runs' folders
-        #[arg(required = true, num_args = 2..)]
+        #[arg(required_unless_present = "estimator", num_args = 2..)]
         runs: Vec<PathBuf>,
+        /// A network that was trained on several models, in place of runs
+        #[arg(long, value_name = "NET", requires = "data", conflicts_with = "runs")]
+        estimator: Option<PathBuf>,
+        /// The trials for that network
+        #[arg(long, value_name = "FILE", requires = "estimator")]
+        data: Option<PathBuf>,
         #[command(flatten)]
         estimating: Estimating,
     },
@@ -176,6 +187,47 @@ impl Estimating {
             minutes: self.minutes,
             seed: self.seed,
         }
+    }
+}
+
+#[derive(Args)]
+pub struct Teaching {
+    /// The model files (TOML)
+    #[arg(required = true)]
+    pub models: Vec<PathBuf>,
+    /// Take the conditions and the lengths of the series from this file
+    #[arg(long, value_name = "FILE", required_unless_present = "trials")]
+    pub like: Option<PathBuf>,
+    /// The most trials of a series [default: those of the longest subject]
+    #[arg(long, value_name = "T")]
+    trials: Option<usize>,
+    /// The fewest trials of a series [default: 80% of T, or of the shortest subject's]
+    #[arg(long, value_name = "T")]
+    shortest: Option<usize>,
+    /// The time to train for [default: 5]
+    #[arg(long, value_name = "M")]
+    minutes: Option<f64>,
+    /// A number of steps in place of a time, so that one seed gives one network
+    #[arg(long, value_name = "N", conflicts_with = "minutes")]
+    steps: Option<usize>,
+    /// The seed
+    #[arg(long, value_name = "N", default_value_t = TrainOptions::default().seed)]
+    seed: u64,
+    /// Threads [default: all cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// The folder to write the network to
+    #[arg(long, value_name = "NET")]
+    pub out: PathBuf,
+    /// Replace a network that is already in the folder
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+impl Teaching {
+    pub fn options(&self) -> TrainOptions {
+        let &Self { trials, shortest, minutes, steps, seed, threads, .. } = self;
+        TrainOptions { trials, shortest, minutes, steps, seed, threads }
     }
 }
 

@@ -4,17 +4,20 @@ mod arguments;
 mod progress;
 
 use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::arguments::{Arguments, Command, Simulating};
+use self::arguments::{Arguments, Command, Simulating, Teaching};
 use self::progress::Bar;
 use crate::error::{error, list};
-use crate::{Destination, Families, Model, ModelFile, Result, Run, Stretch, Summary, Table, Values};
+use crate::{Destination, Families, Model, ModelFile, Network, Result, Run, Stretch, Summary, Table, Values};
 
 const BAD_INPUT: u8 = 2;
 const NOT_CONVERGED: u8 = 3;
+/// The rows of a generated design that a network's series are drawn from.
+const PLAIN_ROWS: usize = 20_000;
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
@@ -79,16 +82,23 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             write!(out, "{demo}")
         }
         Command::Check(study) => write!(out, "{}", crate::load_model(&study.model, &study.data, families)?),
-        Command::Fit { study, out: folder, fitting } => {
+        Command::Fit { study, out: folder, estimator, fitting } => {
             let model = crate::load_model(&study.model, &study.data, families)?;
             let destination = Destination::claim(&folder, fitting.overwrite)?;
-            let run = crate::fit(model, &fitting.options(), &Bar::new())?;
+            let run = match estimator {
+                Some(network) => crate::fit_with(model, &Network::open(&network)?, &fitting.options())?,
+                None => crate::fit(model, &fitting.options(), &Bar::new())?,
+            };
             run.save(destination)?;
             exit = status(run.summary().converged);
             if !run.summary().converged {
-                remark("warning: the fit did not converge; its draws are kept");
+                let fault = if run.summary().approximate { "cannot be trusted" } else { "did not converge" };
+                remark(&format!("warning: the fit {fault}; its draws are kept"));
             }
             writeln!(out, "{}\nThe run is in {}", run.summary(), folder.display())
+        }
+        Command::Train(teaching) => {
+            writeln!(out, "{}The network is in {}", train(&teaching, families)?, teaching.out.display())
         }
         Command::Summary { run, json, all } => match Run::open_summary(&run)? {
             summary if all => write!(out, "{summary}\nEvery parameter\n{}", summary.full_table()),
@@ -113,11 +123,17 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             show(&mut out, &evidence, estimating.json)
         }
         Command::Loo { run, json } => {
-            let loo = Run::open(&run, families)?.loo();
+            let loo = Run::open(&run, families)?.loo()?;
             exit = status(loo.problems.is_empty());
             show(&mut out, &loo, json)
         }
-        Command::Compare { runs, estimating } => {
+        Command::Compare { estimator: Some(network), data: Some(data), estimating, .. } => {
+            let network = Network::open(&network)?;
+            let classification = network.classify(&network.read_data(&data, families)?, families)?;
+            exit = status(classification.problems.is_empty());
+            show(&mut out, &classification, estimating.json)
+        }
+        Command::Compare { runs, estimating, .. } => {
             let runs: Vec<_> = runs
                 .iter()
                 .map(|folder| Ok((folder.display().to_string(), Run::open(folder, families)?)))
@@ -136,6 +152,25 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
         .write_csv(&mut out),
     };
     printed(written.and_then(|()| out.flush())).map(|()| exit)
+}
+
+fn train(arguments: &Teaching, families: &Families) -> Result<Network> {
+    let named = |path: &PathBuf| {
+        Ok((
+            path.with_extension("").file_name().unwrap_or_default().display().to_string(),
+            ModelFile::read(path, families)?,
+        ))
+    };
+    let (files, options): (Vec<_>, _) =
+        (arguments.models.iter().map(named).collect::<Result<_>>()?, arguments.options());
+    let design = match &arguments.like {
+        Some(path) => {
+            Table::read(path, &files.iter().flat_map(|(_, file)| file.column_names()).collect::<Vec<_>>())?
+        }
+        None => files[0].1.plain_design(1, PLAIN_ROWS, options.seed)?,
+    };
+    let destination = Destination::claim_for_network(&arguments.out, arguments.overwrite)?;
+    crate::train(&files, &design, &options, Some(destination), &Bar::new())
 }
 
 fn simulate(arguments: &Simulating, families: &Families) -> Result<String> {

@@ -28,12 +28,14 @@ impl Monitor for Bar {
             Stage::Search => "searching",
             Stage::Warmup => "warming up",
             Stage::Sampling => "sampling",
+            Stage::Training => "training",
         };
         self.0.set_prefix(format!("{}: {stage}", progress.engine));
         self.0.set_length(progress.planned.max(1) as u64);
         self.0.set_position(progress.done as u64);
+        let worst = progress.worst.map(|(rhat, ess)| format!("R-hat {rhat:.3}, ESS {ess:.0}"));
         self.0.set_message(
-            progress.worst.map(|(rhat, ess)| format!("R-hat {rhat:.3}, ESS {ess:.0}")).unwrap_or_default(),
+            worst.or(progress.loss.map(|loss| format!("held-out loss {loss:.3}"))).unwrap_or_default(),
         );
     }
 }

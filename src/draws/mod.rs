@@ -1,6 +1,7 @@
 //! Named arrays of equally weighted draws.
 
 use itertools::Itertools;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 /// One dimension of a variable, with a label for each position.
@@ -49,6 +50,15 @@ impl Trace {
     pub fn push(&mut self, row: &[f64]) {
         self.0.resize(row.len(), Vec::new());
         self.0.iter_mut().zip(row).for_each(|(series, &value)| series.push(value));
+    }
+
+    pub fn extend(&mut self, rows: &[&[f64]]) {
+        self.0.resize(rows.first().map_or(self.0.len(), |row| row.len()), Vec::new());
+        self.0
+            .par_iter_mut()
+            .enumerate()
+            .with_min_len(64)
+            .for_each(|(column, series)| series.extend(rows.iter().map(|row| row[column])));
     }
 
     pub fn len(&self) -> usize {

@@ -87,6 +87,11 @@ impl Process {
         Basis { kernel, rows, factor }
     }
 
+    /// Its lower triangle turns the weights into the process at the nodes, with unit amplitude and no mean.
+    pub fn factor(&self, vector: &[f64]) -> DMatrix<f64> {
+        self.basis(self.length.at(vector)).factor
+    }
+
     /// The process at the points, with unit amplitude and no mean.
     fn shape(&self, vector: &[f64], basis: &Basis) -> Vec<f64> {
         let (weights, mut shape) = (

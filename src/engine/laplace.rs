@@ -39,6 +39,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
             done,
             planned: MOST_ROUNDS,
             worst: None,
+            loss: None,
         })
     };
     progress(0);

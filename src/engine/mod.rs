@@ -4,8 +4,10 @@
 //! each subject under its own block of the metric, then the group level, and then both together.
 
 mod alias;
+mod amortized;
 mod chain;
 mod guide;
+mod independent;
 mod kernel;
 mod labels;
 mod laplace;
@@ -18,11 +20,13 @@ mod runner;
 mod search;
 mod stand_in;
 mod subject;
-mod summed;
+
 mod transport;
 mod tuning;
 mod walks;
 
+pub use amortized::{Network, TrainOptions, Training};
+pub(crate) use amortized::{Reader, train};
 pub(crate) use guide::Guides;
 pub(crate) use modes::Atlas;
 pub use monitor::{Monitor, Progress, Silent, Stage};
@@ -33,7 +37,10 @@ pub(crate) use walks::{Bands, Grid, filter};
 use crate::diagnostics::Estimate;
 use crate::draws::Draws;
 use crate::error::{Result, error};
+use crate::math::random::Key;
 use crate::model::Model;
+
+const GRID_DRAWS: usize = 1000;
 
 /// What an engine returns.
 pub(crate) struct Posterior {
@@ -55,15 +62,43 @@ pub(crate) struct Posterior {
     pub checkpoint: String,
 }
 
-/// Runs the engine that the options ask for, or the one that suits the model, on the current thread pool.
-pub(crate) fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Posterior> {
+/// `None` if some subject's grid cannot be made fine enough.
+fn summed(model: &Model, options: &FitOptions) -> Option<Posterior> {
+    let grids: Vec<_> = model.units.iter().map(|unit| Grid::solve(model, unit)).collect::<Option<_>>()?;
+    let draws = |unit: usize, start, count| {
+        grids[unit].draws(count, Key::new(options.seed).branch(start).branch(unit))
+    };
+    Some(independent::posterior(
+        model,
+        Engine::Grid,
+        options.chains,
+        options.draws.unwrap_or(GRID_DRAWS),
+        draws,
+    ))
+}
+
+/// Asks a network, or runs the engine that the options ask for or that suits the model, on the current thread pool.
+pub(crate) fn run(
+    model: &Model,
+    network: Option<&Network>,
+    options: &FitOptions,
+    monitor: &dyn Monitor,
+) -> Result<Posterior> {
     options.check(model)?;
+    if let Some(network) = network {
+        return match options.engine {
+            None | Some(Engine::Amortized) => Ok(Reader::new(network, &[model])?.posterior(options)),
+            Some(engine) => {
+                Err(error!("the engine `{engine}` takes no network").help("leave out one of the two"))
+            }
+        };
+    }
     if model.layout.size() == 0 {
         return Err(error!("every parameter is fixed, so there is nothing to fit"));
     }
     match Engine::choose(options.engine, model)? {
         Engine::Map => laplace::run(model, options, monitor),
-        Engine::Grid => match (summed::run(model, options), options.engine) {
+        Engine::Grid => match (summed(model, options), options.engine) {
             (Some(posterior), _) => Ok(posterior),
             (None, None) => runner::run(model, Engine::Particle, options, monitor),
             (None, Some(_)) => Err(error!("no grid within the limits is fine enough for these data")

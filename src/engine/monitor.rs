@@ -11,6 +11,8 @@ pub enum Stage {
     Warmup,
     /// Drawing.
     Sampling,
+    /// Training a network.
+    Training,
 }
 
 /// How far a fit has come.
@@ -20,12 +22,14 @@ pub struct Progress {
     pub engine: Engine,
     /// The current stage.
     pub stage: Stage,
-    /// The iterations of this stage that each chain has done.
+    /// The iterations of this stage that each chain has done, or in training the percentage.
     pub done: usize,
     /// Where the stage ends, or where convergence is next checked.
     pub planned: usize,
     /// The R-hat and effective sample size of the parameter that failed the last check.
     pub worst: Option<(f64, f64)>,
+    /// In training, the loss on series that are held out.
+    pub loss: Option<f64>,
 }
 
 /// Callbacks from a running fit. They are called between short stretches of work.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, error};
 use crate::model::Model;
 
+const TRAIN: &str = "make a network with `driftwalk train`, and give it to `fit --estimator`";
 const MOST_CHAINS: usize = 64;
 const MOST_ITERATIONS: usize = 10_000_000;
 /// The most numbers that a fit of fixed length may keep: 8 GB of them.
@@ -30,6 +31,8 @@ pub enum Engine {
     Grid,
     /// The mode, and a Laplace approximation about it.
     Map,
+    /// A network that `train` made for the model.
+    Amortized,
 }
 
 impl Engine {
@@ -45,8 +48,9 @@ impl Engine {
         };
         let lack = match wanted.unwrap_or(suited) {
             _ if !abilities.density => {
-                return Err(error!("this family has no density, so it can only be simulated"));
+                return Err(error!("this family has no density, so no exact engine can fit it").help(TRAIN));
             }
+            Self::Amortized => return Err(error!("the engine `amortized` needs a network").help(TRAIN)),
             Self::Particle | Self::Grid if !walks => "is for coefficients that take a step on every trial",
             Self::Nuts | Self::Hmc | Self::Pmwg if walks => {
                 "does not suit coefficients that take a step on every trial"
@@ -64,7 +68,7 @@ impl Engine {
 
     /// Whether its draws are from the posterior itself.
     pub fn is_exact(self) -> bool {
-        self != Self::Map
+        !matches!(self, Self::Map | Self::Amortized)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::design::{Cases, Design};
 use super::file::{ParameterSpec, Stated};
-use crate::data::Setting;
+use crate::data::{Outcome, Setting};
 use crate::error::{Result, error};
 use crate::math::interval::Interval;
 use crate::observation::Parameter;
@@ -31,6 +31,12 @@ pub struct Coefficient {
 pub struct Pattern {
     pub offset: f64,
     pub weights: Vec<(usize, f64)>,
+}
+
+impl Pattern {
+    pub fn weight(&self, coefficient: usize) -> f64 {
+        self.weights.iter().find(|own| own.0 == coefficient).map_or(0.0, |own| own.1)
+    }
 }
 
 /// How one parameter follows from the coefficients on each trial.
@@ -149,6 +155,15 @@ impl Regression {
             patterns,
             cases: design.cases,
         })
+    }
+
+    /// If a trial's non-decision time is one coefficient, that coefficient and what the RT keeps it below.
+    #[inline]
+    pub fn ceiling(&self, row: usize, outcome: Outcome) -> Option<(usize, f64)> {
+        let (response, rt) = outcome.response().zip(outcome.rt()).filter(|_| self.parameter.below_rt)?;
+        let pattern = &self.patterns[self.cases.get(row, response)];
+        let [(coefficient, 1.0)] = pattern.weights[..] else { return None };
+        Some((coefficient, self.link.apply(rt) - pattern.offset))
     }
 
     /// Whether coefficients within their own bounds can still take a trial's parameter out of its range.

@@ -7,6 +7,7 @@ mod contrast;
 mod design;
 mod document;
 mod dynamics_spec;
+mod examples;
 mod file;
 mod formula;
 mod hierarchy;
@@ -24,6 +25,7 @@ mod unit;
 mod walk_spec;
 mod walks;
 
+pub(crate) use examples::{Example, Simulator};
 pub use file::ModelFile;
 pub(crate) use file::Pooling;
 pub(crate) use hierarchy::{BlockLevel, Level};

@@ -41,10 +41,10 @@ impl State {
 }
 
 /// A variable that each unit has: its name, its other axis, and the coordinates along that.
-struct Own {
-    name: String,
-    axis: Option<Axis>,
-    coordinates: Vec<usize>,
+pub(super) struct Own {
+    pub name: String,
+    pub axis: Option<Axis>,
+    pub coordinates: Vec<usize>,
 }
 
 pub(super) fn axis(name: &str, labels: impl IntoIterator<Item = impl ToString>) -> Axis {
@@ -131,7 +131,7 @@ impl Model {
         (self.lasting_start()..self.pooled()).chain(0..self.intercepts()).collect()
     }
 
-    fn own_variables(&self) -> Vec<Own> {
+    pub(super) fn own_variables(&self) -> Vec<Own> {
         let (states, slots) = (self.layout.states(), &self.layout.slots);
         let mut own = Vec::new();
         for (index, coefficient) in self.coefficients.iter().enumerate() {

@@ -259,7 +259,7 @@ impl Model {
     }
 
     /// The first outcome that the observation model could not draw.
-    fn first_failure(&self, outcomes: &[Outcome]) -> Option<usize> {
+    pub(super) fn first_failure(&self, outcomes: &[Outcome]) -> Option<usize> {
         outcomes.iter().position(|outcome| match outcome {
             Outcome::Omission => !self.file.observation.abilities().omissions,
             _ => !outcome.number().is_some_and(f64::is_finite),

@@ -67,6 +67,10 @@ impl ByTrial {
         Self(if values.iter().all_equal() { values[..1].to_vec() } else { values })
     }
 
+    fn stretch(&self, trials: Range<usize>) -> Self {
+        Self(if self.0.len() == 1 { &self.0[..] } else { &self.0[trials] }.to_vec())
+    }
+
     /// On one trial, or with none on each.
     fn at(&self, trial: Option<usize>) -> Operand<'_> {
         match (&self.0[..], trial) {
@@ -121,10 +125,7 @@ impl Timeline {
             let used =
                 patterns().flat_map(|pattern| &pattern.weights).map(|&(coefficient, _)| coefficient).unique();
             let term = |coefficient: usize| {
-                let weight = |weights: &[(usize, f64)]| {
-                    weights.iter().find(|own| own.0 == coefficient).map_or(0.0, |own| own.1)
-                };
-                (coefficient, ByTrial::new(patterns().map(|pattern| weight(&pattern.weights))))
+                (coefficient, ByTrial::new(patterns().map(|pattern| pattern.weight(coefficient))))
             };
             let column = Column {
                 parameter,
@@ -144,6 +145,18 @@ impl Timeline {
             response: ByTrial::new(trials.iter().map(|trial| trial.response as f64)),
             columns,
         }
+    }
+
+    /// The design of some of its trials, to simulate.
+    pub(super) fn stretch(&self, trials: Range<usize>) -> Self {
+        let column = |own: &Column| Column {
+            parameter: own.parameter,
+            offsets: own.offsets.stretch(trials.clone()),
+            terms: own.terms.iter().map(|(at, weights)| (*at, weights.stretch(trials.clone()))).collect(),
+        };
+        let [rt, response] = [&self.rt, &self.response].map(|own| own.stretch(trials.clone()));
+        let (columns, sources) = (self.columns.iter().map(column).collect(), self.sources.clone());
+        Self { length: trials.len(), missing: Vec::new(), rt, response, columns, sources }
     }
 
     /// Fills the columns for some lanes, padded to whole vectors. Returns the lanes in which one is out of range.

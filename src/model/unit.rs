@@ -137,14 +137,6 @@ impl Model {
 
     fn unit(&self, label: &str, subjects: Vec<usize>) -> Result<Unit> {
         let rows = subjects.iter().flat_map(|&subject| &self.trials.subjects[subject].rows);
-        let responses: Vec<(usize, usize, f64)> = rows
-            .filter_map(|&row| {
-                self.trials.outcomes[row]
-                    .response()
-                    .zip(self.trials.outcomes[row].rt())
-                    .map(|(given, rt)| (row, given, rt))
-            })
-            .collect();
         let pooled = self.population.iter().flat_map(|population| population.bounds.iter().copied());
         let mut bounds: Vec<Interval> = std::iter::repeat_n(Interval::REAL, self.lasting_start())
             .chain(pooled)
@@ -153,13 +145,11 @@ impl Model {
         let mut caps = vec![None; bounds.len()];
         // A non-decision time that is one coefficient, in every state, must stay below its trials' RTs.
         for regression in self.regressions.iter().filter(|regression| regression.parameter.below_rt) {
-            for &(row, given, rt) in &responses {
-                let pattern = &regression.patterns[regression.cases.get(row, given)];
-                let [(coefficient, 1.0)] = pattern.weights[..] else { continue };
-                let (coordinate, ceiling) = (
-                    self.layout.maps[self.block_of(row)][coefficient],
-                    regression.link.apply(rt) - pattern.offset,
-                );
+            for &row in rows.clone() {
+                let Some((coefficient, ceiling)) = regression.ceiling(row, self.trials.outcomes[row]) else {
+                    continue;
+                };
+                let coordinate = self.layout.maps[self.block_of(row)][coefficient];
                 let lasts = self.layout.slots[coordinate].state.is_none()
                     && self.walks.path_of(coefficient).is_none();
                 if lasts && ceiling < bounds[coordinate].high {
@@ -175,6 +165,7 @@ impl Model {
                 }
             }
         }
+        let fastest = rows.filter_map(|&row| self.trials.outcomes[row].rt()).fold(f64::INFINITY, f64::min);
         let of_subject = |subject: usize| {
             let rows = self.trials.subjects[subject]
                 .rows
@@ -195,7 +186,7 @@ impl Model {
             series: subjects.into_iter().flat_map(of_subject).collect(),
             bounds,
             caps: caps.into_iter().flatten().collect(),
-            fastest: responses.iter().map(|response| response.2).fold(f64::INFINITY, f64::min),
+            fastest: fastest,
         })
     }
 

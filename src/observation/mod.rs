@@ -8,6 +8,7 @@ mod ddm;
 mod differenced;
 mod lba;
 mod series;
+mod stepped;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -150,6 +151,8 @@ impl Default for Families {
         Self(BTreeMap::new())
             .with("ddm", |_| Ok(Arc::new(ddm::Ddm)))
             .with("lba", |conventions| Ok(Arc::new(lba::Lba::new(conventions)?)))
+            .with("levy", |_| Ok(Arc::new(stepped::Levy)))
+            .with("lca", |_| Ok(Arc::new(stepped::Leaky)))
             .with("poisson", |_| Ok(Arc::new(series::Series(Measure::Count))))
             .with("gaussian", |_| Ok(Arc::new(series::Series(Measure::Real))))
             .with("bernoulli", |_| Ok(Arc::new(series::Series(Measure::Binary))))

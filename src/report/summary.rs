@@ -144,10 +144,15 @@ impl Summary {
     /// The verdict, in plain words.
     pub fn verdict(&self) -> String {
         if !self.converged {
-            return format!(
-                "NOT CONVERGED. Do not report these estimates.\n  {}",
-                self.problems.join("\n  ")
-            );
+            let state = if self.engine == Engine::Amortized {
+                "APPROXIMATE, AND NOT RELIABLE"
+            } else {
+                "NOT CONVERGED"
+            };
+            return format!("{state}. Do not report these estimates.\n  {}", self.problems.join("\n  "));
+        }
+        if self.engine == Engine::Amortized {
+            return "APPROXIMATE: the draws are a network's. Check it against an exact fit, or on simulated data, before you report them.".into();
         }
         if self.approximate {
             return "APPROXIMATE: a mode with a normal approximation about it. Sample before you report intervals.".into();

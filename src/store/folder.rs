@@ -1,4 +1,4 @@
-//! Atomic writes of files and of run folders, and the folder's format version.
+//! Atomic writes of files and of folders, and a folder's format version.
 
 use std::fs;
 use std::io::{self, BufWriter, Write};
@@ -11,14 +11,35 @@ use tempfile::TempDir;
 use crate::error::{Error, Result, error};
 
 const MANIFEST: &str = "manifest.json";
-/// What the manifest says that its folder is.
-const KIND: &str = "driftwalk run";
+
 /// The version of the folder's layout.
 const FORMAT: u64 = 1;
 
+/// What a folder holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Run,
+    Network,
+}
+
+impl Kind {
+    /// Its name, and the command that writes one.
+    fn words(self) -> [&'static str; 2] {
+        match self {
+            Self::Run => ["run", "fit"],
+            Self::Network => ["network", "train"],
+        }
+    }
+
+    /// What the manifest says that its folder is.
+    fn stamp(self) -> String {
+        format!("driftwalk {}", self.words()[0])
+    }
+}
+
 #[derive(Serialize)]
 struct Stamped<'a, T> {
-    kind: &'static str,
+    kind: String,
     format: u64,
     driftwalk: &'static str,
     #[serde(flatten)]
@@ -49,17 +70,18 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
         .map_err(Error::file("read", path))
 }
 
-fn stamp(folder: &Path) -> Result<serde_json::Value> {
-    let path = folder.join(MANIFEST);
+fn stamp(kind: Kind, folder: &Path) -> Result<serde_json::Value> {
+    let (path, [name, command]) = (folder.join(MANIFEST), kind.words());
     let manifest = path.is_file().then(|| read_json::<serde_json::Value>(&path)).transpose()?;
-    manifest.filter(|manifest| manifest["kind"] == KIND).ok_or_else(|| {
-        error!("{} is not a run", folder.display()).help("name the folder that `driftwalk fit --out` wrote")
+    manifest.filter(|manifest| manifest["kind"] == kind.stamp()).ok_or_else(|| {
+        error!("{} is not a {name}", folder.display())
+            .help(format!("name the folder that `driftwalk {command} --out` wrote"))
     })
 }
 
-/// Reads a run's manifest, if its format is one that this version knows.
-pub fn read_manifest<T: DeserializeOwned>(folder: &Path) -> Result<T> {
-    let manifest = stamp(folder)?;
+/// Reads a folder's manifest, if its format is one that this version knows.
+pub fn read_manifest<T: DeserializeOwned>(kind: Kind, folder: &Path) -> Result<T> {
+    let manifest = stamp(kind, folder)?;
     if manifest["format"] != FORMAT {
         return Err(error!(
             "{} has format {}, but this driftwalk reads format {FORMAT}",
@@ -71,9 +93,10 @@ pub fn read_manifest<T: DeserializeOwned>(folder: &Path) -> Result<T> {
     serde_json::from_value(manifest).map_err(Error::file("read", &folder.join(MANIFEST)))
 }
 
-/// A place for a run. Claim it before fitting, so that a bad path costs no work.
+/// A place for a run or a network. Claim it first, so that a bad path costs no work.
 #[derive(Debug)]
 pub struct Destination {
+    kind: Kind,
     path: PathBuf,
     overwrite: bool,
 }
@@ -81,26 +104,43 @@ pub struct Destination {
 impl Destination {
     /// Checks that the folder can be written, and that it is new, empty, or a run that may be overwritten.
     pub fn claim(path: &Path, overwrite: bool) -> Result<Self> {
+        Self::claim_for(Kind::Run, path, overwrite)
+    }
+
+    /// The same for a network.
+    pub fn claim_for_network(path: &Path, overwrite: bool) -> Result<Self> {
+        Self::claim_for(Kind::Network, path, overwrite)
+    }
+
+    /// The same place, for one of several writes that replace one another.
+    pub(crate) fn again(&self) -> Self {
+        Self { kind: self.kind, path: self.path.clone(), overwrite: true }
+    }
+
+    fn claim_for(kind: Kind, path: &Path, overwrite: bool) -> Result<Self> {
         let failed = Error::file("write", path);
         let path =
             if path.exists() { path.canonicalize().map_err(&failed)? } else { path.components().collect() };
-        let destination = Self { path, overwrite };
+        let destination = Self { kind, path, overwrite };
         destination.is_taken()?;
         destination.stage().map(|_| destination)
     }
 
-    /// Whether there is a run to replace. Anything else in the way is an error.
+    /// Whether there is one of its kind to replace. Anything else in the way is an error.
     fn is_taken(&self) -> Result<bool> {
-        let name = self.path.display();
+        let (name, [kind, _]) = (self.path.display(), self.kind.words());
         if !self.path.exists() || fs::read_dir(&self.path).is_ok_and(|mut entries| entries.next().is_none()) {
             return Ok(false);
         }
-        match stamp(&self.path) {
+        match stamp(self.kind, &self.path) {
             Ok(_) if self.overwrite => Ok(true),
             Ok(_) => {
-                Err(error!("{name} already holds a run").help("choose another folder, or add `--overwrite`"))
+                Err(error!("{name} already holds a {kind}")
+                    .help("choose another folder, or add `--overwrite`"))
             }
-            Err(_) => Err(error!("{name} exists and is not a run").help("choose a new or an empty folder")),
+            Err(_) => {
+                Err(error!("{name} exists and is not a {kind}").help("choose a new or an empty folder"))
+            }
         }
     }
 
@@ -115,15 +155,23 @@ impl Destination {
     /// that is replaced are kept.
     pub(crate) fn commit(
         self,
+        kind: Kind,
         manifest: &impl Serialize,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
+        if kind != self.kind {
+            return Err(error!("{} was claimed for a {}", self.path.display(), self.kind.words()[0]));
+        }
         let staging = self.stage()?;
         let (fresh, old) = (staging.path().join("run"), staging.path().join("replaced"));
         fs::create_dir(&fresh).map_err(Error::file("write", &fresh))?;
         fill(&fresh)?;
-        let stamped =
-            Stamped { kind: KIND, format: FORMAT, driftwalk: env!("CARGO_PKG_VERSION"), contents: manifest };
+        let stamped = Stamped {
+            kind: kind.stamp(),
+            format: FORMAT,
+            driftwalk: env!("CARGO_PKG_VERSION"),
+            contents: manifest,
+        };
         write_file(&fresh.join(MANIFEST), |out| Ok(serde_json::to_writer(out, &stamped)?))?;
         let swap = |taken: bool| -> io::Result<()> {
             if !taken {

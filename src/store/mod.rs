@@ -4,6 +4,6 @@ mod folder;
 mod tidy;
 mod zarr;
 
-pub use folder::{Destination, read_json, read_manifest, write_file};
+pub use folder::{Destination, Kind, read_json, read_manifest, write_file};
 pub use tidy::write_draws;
 pub use zarr::{read_zarr, write_zarr};

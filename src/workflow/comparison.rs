@@ -92,7 +92,7 @@ pub fn compare(runs: &[(String, Run)], options: &EvidenceOptions) -> Result<Comp
     let evidences: Vec<Evidence> =
         runs.iter().map(|(_, run)| run.evidence(options)).collect::<Result<_>>()?;
     let (loos, logs) = (
-        runs.iter().map(|(_, run)| run.loo()).collect_vec(),
+        runs.iter().map(|(_, run)| run.loo()).collect::<Result<Vec<_>>>()?,
         evidences.iter().map(|evidence| evidence.log_evidence).collect_vec(),
     );
     let best = loos

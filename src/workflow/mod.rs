@@ -3,6 +3,7 @@
 mod comparison;
 mod demo;
 mod density;
+mod network;
 mod paths;
 mod run;
 mod simulation;
@@ -12,13 +13,29 @@ use std::path::Path;
 pub use comparison::{Compared, Comparison, compare};
 pub use demo::{Demo, demo};
 pub use density::{Densities, densities};
-pub use run::{Run, fit};
+pub use network::{Classification, Classified, Weighed, train};
+pub use run::{Run, fit, fit_with};
 pub use simulation::{Simulation, simulate};
 
 use crate::data::Table;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::model::{Model, ModelFile};
 use crate::observation::Families;
+
+const MOST_THREADS: usize = 1024;
+
+/// Does some work on so many threads, or on all cores.
+fn on_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    match threads {
+        None => work(),
+        Some(threads @ 1..=MOST_THREADS) => rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .map_err(|cause| error!("cannot start threads: {cause}"))?
+            .install(work),
+        Some(_) => Err(error!("`threads` must be from 1 to {MOST_THREADS}")),
+    }
+}
 
 /// Reads a model file and a data file, and joins them.
 pub fn load_model(model: &Path, data: &Path, families: &Families) -> Result<Model> {

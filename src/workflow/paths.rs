@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Run;
 use crate::draws::Draws;
 use crate::dynamics::switching::Conditioning;
-use crate::engine::{self, Bands, Engine, Grid};
+use crate::engine::{self, Bands, Engine, Grid, Reader};
 use crate::error::{Result, error};
 use crate::math::random::Key;
 use crate::report::{self, Stretch};
@@ -34,12 +34,15 @@ impl Run {
                 problems.extend(bands.iter().filter_map(|bands| bands.problem.clone()));
                 report::write_bands(model, &bands, out)
             }
-            _ if model.layout.switches() => report::write_paths(
-                model,
-                self.draws(),
-                if filtering { Conditioning::Filtering } else { Conditioning::Smoothing },
-                out,
-            ),
+            _ if model.layout.switches() => {
+                self.check_density("the probability of a state")?;
+                report::write_paths(
+                    model,
+                    self.draws(),
+                    if filtering { Conditioning::Filtering } else { Conditioning::Smoothing },
+                    out,
+                )
+            }
             _ => {
                 return Err(error!("this model has no dynamics, so nothing changes over trials")
                     .help("`driftwalk summary` gives its estimates"));
@@ -50,6 +53,10 @@ impl Run {
 
     fn bands(&self, paths: &Draws, filtering: bool) -> Result<Vec<Bands>> {
         let (model, count) = (self.model(), self.model().units.len());
+        if let Some(network) = self.network.as_ref().filter(|_| filtering) {
+            let reader = Reader::new(network, &[model])?;
+            return Ok((0..count).map(|subject| reader.filtering(subject)).collect());
+        }
         if filtering && model.has_level() {
             return Err(error!(
                 "a population is estimated from all subjects' trials, so it has no filtering paths"

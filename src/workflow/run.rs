@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::draws::Draws;
 
-use crate::engine::{self, Engine, FitOptions, Monitor};
+use crate::engine::{self, Engine, FitOptions, Monitor, Network, Silent};
 use crate::error::{Result, error};
 use crate::evidence::{self, Evidence, EvidenceOptions, Loo};
 use crate::math::lanes;
@@ -16,7 +16,7 @@ use crate::math::random::Key;
 use crate::model::{Model, Values};
 use crate::observation::Families;
 use crate::report::{self, Summary};
-use crate::store::{self, Destination};
+use crate::store::{self, Destination, Kind};
 
 const MODEL: &str = "model.toml";
 const DATA: &str = "data.csv";
@@ -24,7 +24,8 @@ const SUMMARY: &str = "summary.json";
 const POSTERIOR: &str = "posterior.zarr";
 /// The group of the store that has whole paths.
 const PATHS: &str = "paths";
-const MOST_THREADS: usize = 1024;
+/// The folder of the network that made a run.
+const NETWORK: &str = "network";
 
 /// How a run was made.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,15 +47,25 @@ pub struct Run {
     paths: Draws,
     summary: Summary,
     manifest: Manifest,
+    pub(super) network: Option<Network>,
     /// The sampler's statistics and last state, which a run that was opened leaves on disk.
     sampler: Option<(Draws, String)>,
 }
 
 /// Fits a model. A fit that does not converge is still a run; its summary says so.
 pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
+    run(model, None, options, monitor)
+}
+
+/// Fits a model with a network that was trained for it. The draws are independent and approximate.
+pub fn fit_with(model: Model, network: &Network, options: &FitOptions) -> Result<Run> {
+    run(model, Some(network), options, &Silent)
+}
+
+fn run(model: Model, network: Option<&Network>, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
     let started = Instant::now();
     let work = || -> Result<_> {
-        let mut posterior = engine::run(&model, options, monitor)?;
+        let mut posterior = engine::run(&model, network, options, monitor)?;
         let has_modes = model.layout.switches() && posterior.engine.is_exact();
         let (modes, assigned) =
             if has_modes { report::modes(&model, &posterior.draws) } else { Default::default() };
@@ -65,15 +76,7 @@ pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<
         }
         Ok((Summary::new(&model, &posterior, modes), posterior))
     };
-    let (summary, posterior) = match options.threads {
-        None => work()?,
-        Some(threads @ 1..=MOST_THREADS) => rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build()
-            .map_err(|cause| error!("cannot start threads: {cause}"))?
-            .install(work)?,
-        Some(_) => return Err(error!("`threads` must be from 1 to {MOST_THREADS}")),
-    };
+    let (summary, posterior) = super::on_threads(options.threads, work)?;
     let manifest = Manifest {
         options: options.clone(),
         simd: lanes::level_name().into(),
@@ -88,6 +91,7 @@ pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<
         paths: posterior.paths,
         summary,
         manifest,
+        network: network.cloned(),
         sampler: Some((posterior.statistics, posterior.checkpoint)),
     })
 }
@@ -123,7 +127,7 @@ impl Run {
             .sampler
             .as_ref()
             .ok_or_else(|| error!("this run is already on disk").help("copy its folder"))?;
-        destination.commit(&self.manifest, |folder| {
+        destination.commit(Kind::Run, &self.manifest, |folder| {
             let write = |name: &str, contents: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
                 store::write_file(&folder.join(name), contents)
             };
@@ -136,6 +140,9 @@ impl Run {
             let (arrays, table) =
                 rayon::join(arrays, || write("draws.csv", &|out| store::write_draws(&self.draws, out)));
             arrays.and(table)?;
+            self.network.iter().try_for_each(|own| {
+                own.save(Destination::claim_for_network(&folder.join(NETWORK), false)?)
+            })?;
             write(MODEL, &|out| out.write_all(self.model.file.text.as_bytes()))?;
             write(DATA, &|out| self.model.trials.table.write(out))?;
             write("checkpoint.json", &|out| out.write_all(checkpoint.as_bytes()))?;
@@ -146,13 +153,14 @@ impl Run {
 
     /// Reads only the summary of a saved run.
     pub fn open_summary(folder: &Path) -> Result<Summary> {
-        store::read_manifest::<Manifest>(folder)?;
+        store::read_manifest::<Manifest>(Kind::Run, folder)?;
         store::read_json(&folder.join(SUMMARY))
     }
 
     /// Opens a saved run.
     pub fn open(folder: &Path, families: &Families) -> Result<Self> {
-        let (manifest, summary): (Manifest, _) = (store::read_manifest(folder)?, Self::open_summary(folder)?);
+        let (manifest, summary): (Manifest, _) =
+            (store::read_manifest(Kind::Run, folder)?, Self::open_summary(folder)?);
         let model = super::load_model(&folder.join(MODEL), &folder.join(DATA), families)?;
         if model.variables() != manifest.variables {
             return Err(error!("the model or the data in {} no longer match its draws", folder.display())
@@ -175,6 +183,9 @@ impl Run {
             )
         });
         Ok(Self {
+            network: (summary.engine == Engine::Amortized)
+                .then(|| Network::open(&folder.join(NETWORK)))
+                .transpose()?,
             paths: paths.transpose()?.unwrap_or_default(),
             model,
             draws,
@@ -186,6 +197,7 @@ impl Run {
 
     /// The log marginal likelihood of the data.
     pub fn evidence(&self, options: &EvidenceOptions) -> Result<Evidence> {
+        self.check_density("an evidence")?;
         let summed = (self.summary.engine == Engine::Grid && options.method.is_none())
             .then(|| evidence::summed(&self.model));
         Ok(summed
@@ -195,10 +207,19 @@ impl Run {
     }
 
     /// The expected log density of a trial that was left out, summed over trials.
-    pub fn loo(&self) -> Loo {
+    pub fn loo(&self) -> Result<Loo> {
+        self.check_density("leaving trials out")?;
         let mut loo = evidence::loo(&self.model, self.paths().unwrap_or(&self.draws));
         loo.problems.extend(self.summary_doubt());
-        loo
+        Ok(loo)
+    }
+
+    pub(super) fn check_density(&self, job: &str) -> Result<()> {
+        let lack = || {
+            error!("this family has no density, which {job} needs")
+                .help("`driftwalk train` with several model files can compare such models")
+        };
+        self.model.file.observation.abilities().density.then_some(()).ok_or_else(lack)
     }
 
     fn summary_doubt(&self) -> Option<String> {

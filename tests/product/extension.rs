@@ -92,6 +92,10 @@ fn a_registered_family_has_its_conjugate_posterior_evidence_and_loo() {
             (shapes[kind] - 1.0).ln() + (shapes[0] + shapes[1] - 1.0) * (rate - rt).ln()
                 - (shapes[0] + shapes[1]) * rate.ln()
         };
-        approx::assert_relative_eq!(run.loo().elpd, trials.iter().map(left_out).sum::<f64>(), epsilon = 0.3);
+        approx::assert_relative_eq!(
+            run.loo().unwrap().elpd,
+            trials.iter().map(left_out).sum::<f64>(),
+            epsilon = 0.3
+        );
     }
 }

@@ -193,6 +193,17 @@ impl Walk {
         }
     }
 
+    /// The mean of one trial's step, given the paths before it.
+    #[inline]
+    pub fn mean_on(&self, trial: usize, own: usize, walks: &[Self], vector: &[f64], paths: &[Path]) -> f64 {
+        let mut mean = [0.0];
+        let earlier = |path: usize, back: usize| {
+            trial.checked_sub(back).map_or(&[][..], |at| &paths[path].values[at..=at])
+        };
+        self.means(own, walks, vector, earlier, &mut mean);
+        mean[0]
+    }
+
     /// How far each of a path's raw values lies from the mean that the paths' `values` give it.
     pub fn residuals<'p>(
         &self,
@@ -253,16 +264,12 @@ impl Walk {
 pub fn unroll(walks: &[Walk], chosen: impl Fn(&Walk) -> bool, vector: &[f64], paths: &mut [Path]) {
     for trial in 0..paths.first().map_or(0, |path| path.raw.len()) {
         for (own, walk) in walks.iter().enumerate().filter(|(_, walk)| chosen(walk)) {
-            let mut mean = [0.0];
-            let earlier = |path: usize, back: usize| {
-                trial.checked_sub(back).map_or(&[][..], |at| &paths[path].values[at..=at])
-            };
-            walk.means(own, walks, vector, earlier, &mut mean);
+            let mean = walk.mean_on(trial, own, walks, vector, paths);
             let path = &mut paths[own];
             if trial == 0 && walk.wanders() {
                 (path.raw[0], path.precisions[0]) = (vector[walk.level], 0.0);
             } else if path.precisions[trial] > 0.0 {
-                path.raw[trial] += mean[0];
+                path.raw[trial] += mean;
             }
             path.values[trial] = walk.confine(path.raw[trial]);
         }

@@ -73,7 +73,7 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
         parallel: !options.chains.is_multiple_of(rayon::current_num_threads()),
         atlas: None,
     };
-    monitor.progress(Progress { engine, stage: Stage::Search, done: 0, planned: 0, worst: None });
+    monitor.progress(Progress { engine, stage: Stage::Search, done: 0, planned: 0, worst: None, loss: None });
     let start = |index: usize| {
         let mut chain = Chain::search(&setup, Key::new(options.seed).branch(index))?;
         chain.scatter(&setup)?;
@@ -135,7 +135,14 @@ impl Runner<'_> {
 
     fn report(&self, stage: Stage, done: usize, planned: usize) {
         let worst = self.worst.map(|(_, estimate)| (estimate.rhat.unwrap_or(f64::NAN), estimate.ess()));
-        self.monitor.progress(Progress { engine: self.setup.engine, stage, done, planned, worst });
+        self.monitor.progress(Progress {
+            engine: self.setup.engine,
+            stage,
+            done,
+            planned,
+            worst,
+            loss: None,
+        });
     }
 
     /// Has the chains draw their pools afresh, from charts that have learned where the last ones fell short.

@@ -50,7 +50,8 @@ pub struct Grid<'a> {
     pub error: f64,
 }
 
-fn figures(values: &[f64], weights: &[f64]) -> [f64; 4] {
+/// The mean, SD and central 95% interval of weighted values.
+pub fn figures(values: &[f64], weights: &[f64]) -> [f64; 4] {
     let (sum, mut points) =
         (total(weights), values.iter().copied().zip(weights.iter().copied()).collect_vec());
     let (mean, ends) = (dot(values, weights) / sum, quantiles(&mut points, [0.025, 0.975].into_iter()));
@@ -239,7 +240,7 @@ impl<'a> Grid<'a> {
     }
 
     /// Independent draws of the vector and the path. Values are spread evenly over the cells about their points.
-    pub fn draws(&self, count: usize, key: Key) -> Vec<(Vec<f64>, Path)> {
+    pub fn draws(&self, count: usize, key: Key) -> Vec<(Vec<f64>, Vec<Path>)> {
         let (weights, mut stream) = (self.weights(self.fits.len()), key.stream());
         let by_node = (0..count).into_group_map_by(|_| random::categorical(&mut stream, &weights));
         let of_node = |(index, numbers): (usize, Vec<usize>)| {
@@ -270,7 +271,7 @@ impl<'a> Grid<'a> {
     }
 
     /// The vector and the path at some points and a node, moved by these shares of a cell.
-    fn spread(&self, node: &Node, points: &[usize], [across, along]: [f64; 2]) -> (Vec<f64>, Path) {
+    fn spread(&self, node: &Node, points: &[usize], [across, along]: [f64; 2]) -> (Vec<f64>, Vec<Path>) {
         let (cell, mut path) = (
             self.walk.bounds.width() * share(self.points.len() - 1, 1),
             Path::blank(self.walk, points.len()),
@@ -285,7 +286,7 @@ impl<'a> Grid<'a> {
         let unknown = node.vector.get(1).map(|&value| {
             self.unit.bounds[1].constrain(self.unit.bounds[1].unconstrain(value) + along * self.spacing).value
         });
-        ([path.values[0]].into_iter().chain(unknown).collect(), path)
+        ([path.values[0]].into_iter().chain(unknown).collect(), vec![path])
     }
 }
 

@@ -19,7 +19,7 @@ use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 pub use filtering::filter;
-pub use grid::Grid;
+pub use grid::{Grid, figures};
 pub use guide::Guide;
 
 use self::surrogate::{Frame, Surrogate};
@@ -71,7 +71,6 @@ pub struct Walker {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Move {
     Glide(usize),
-
     Shift(usize),
 }
 

@@ -1,0 +1,79 @@
+//! A network on disk: a folder with its manifest, and its weights as safetensors.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+
+use super::{Card, Network};
+use crate::error::{Error, Result, error};
+use crate::neural::Matrix;
+use crate::store::{self, Destination, Kind};
+
+const WEIGHTS: &str = "weights.safetensors";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    #[serde(flatten)]
+    card: Card,
+    /// The CRC-32 of the weights' file and then of the rest of this.
+    checksum: u32,
+}
+
+fn checksum(weights: &[u8], card: &Card) -> u32 {
+    crc32fast::hash(&[weights, &serde_json::to_vec(card).unwrap_or_default()].concat())
+}
+
+fn name(member: usize, layer: usize) -> String {
+    format!("member{member}.layer{layer}")
+}
+
+impl Network {
+    /// Writes it to a folder.
+    pub fn save(&self, destination: Destination) -> Result<()> {
+        let layers = self.members.iter().enumerate().flat_map(|(member, layers)| {
+            layers.iter().enumerate().map(move |(layer, own)| (name(member, layer), own))
+        });
+        let bytes = layers
+            .map(|(name, own)| {
+                (name, own.shape(), own.values.iter().flat_map(|value| value.to_le_bytes()).collect_vec())
+            })
+            .collect_vec();
+        let views = bytes
+            .iter()
+            .map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.to_vec(), bytes)?)));
+        let file = views
+            .try_collect()
+            .and_then(|views: Vec<_>| safetensors::serialize(views, None))
+            .map_err(|cause| error!("cannot lay out the weights: {cause}"))?;
+        let manifest = Manifest { checksum: checksum(&file, &self.card), card: self.card.clone() };
+        destination.commit(Kind::Network, &manifest, |folder| {
+            store::write_file(&folder.join(WEIGHTS), |out| out.write_all(&file))
+        })
+    }
+
+    /// Opens a saved network.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let (Manifest { card, checksum: expected }, path) =
+            (store::read_manifest(Kind::Network, folder)?, folder.join(WEIGHTS));
+        let file = std::fs::read(&path).map_err(Error::file("read", &path))?;
+        if checksum(&file, &card) != expected {
+            return Err(error!(
+                "the network in {} is damaged: its files do not match their checksum",
+                folder.display()
+            )
+            .help("copy it or train it again"));
+        }
+        let tensors = SafeTensors::deserialize(&file).map_err(Error::file("read", &path))?;
+        let matrix = |view: TensorView<'_>| Matrix {
+            values: view.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
+            columns: view.shape().last().copied().unwrap_or(0),
+        };
+        let member = |member: usize| {
+            (0..).map_while(|layer| tensors.tensor(&name(member, layer)).ok()).map(matrix).collect()
+        };
+        Ok(Self { members: (0..card.members).map(member).collect(), card })
+    }
+}

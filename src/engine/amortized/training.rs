@@ -1,0 +1,324 @@
+//! Training on fresh simulations, for a time or for a number of steps.
+
+use std::time::Instant;
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::familiar::{Digest, Familiar};
+use super::inputs::{Bulk, Coding, Design};
+use super::layers::{self, Hints};
+use super::lesson::{Lesson, Teacher};
+use super::loss::Batch;
+use super::plan::{Plan, Scales};
+use super::{Card, Network, Taught, Training};
+use crate::engine::{Engine, Monitor, Progress, Stage};
+use crate::error::{Result, error};
+use crate::math::random::{Key, Stream};
+use crate::model::Model;
+use crate::neural::{Matrix, Optimizer, Room, Tape};
+
+const MOST_TRIALS: usize = 20_000;
+const MOST_MODELS: usize = 32;
+const MOST_PARAMETERS: usize = 1000;
+const DEFAULT_MINUTES: f64 = 5.0;
+/// The members of an ensemble, and the shards of a batch when their number must not depend on the threads.
+const MEMBERS: usize = 4;
+const FIXED_SHARDS: usize = 4;
+/// The series from which the scales are taken, and those that show what is familiar.
+const PILOT: usize = 256;
+const FAMILIAR: usize = 3000;
+const RATE: f64 = 4e-3;
+const WARM_UP: f64 = 0.02;
+/// The held-out loss is taken this many times, and a checkpoint is offered after this many seconds.
+const CHECKS: f64 = 20.0;
+const CHECKPOINT: f64 = 60.0;
+
+/// The settings of training. The defaults need no tuning.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TrainOptions {
+    /// The time to train for; by default five minutes.
+    pub minutes: Option<f64>,
+    /// A number of steps, in place of a time. One seed then gives the same network on any number of threads.
+    pub steps: Option<usize>,
+    /// The most trials of a series; by default those of the design's longest subject.
+    pub trials: Option<usize>,
+    /// The fewest; by default 80% of `trials`, or of those of the shortest subject.
+    pub shortest: Option<usize>,
+    /// The seed.
+    pub seed: u64,
+    /// By default, all cores.
+    pub threads: Option<usize>,
+}
+
+impl Default for TrainOptions {
+    fn default() -> Self {
+        Self { minutes: None, steps: None, trials: None, shortest: None, seed: 1, threads: None }
+    }
+}
+
+impl TrainOptions {
+    /// The fewest and the most trials of a series, if the options and the models can be trained on.
+    fn check(&self, models: &[&Model]) -> Result<[usize; 2]> {
+        let Some(first) = models.first().filter(|_| models.len() <= MOST_MODELS) else {
+            return Err(error!("a network takes from 1 to {MOST_MODELS} models"));
+        };
+        models.iter().try_for_each(|model| model.check_unpooled())?;
+        let lengths = first.trials.subjects.iter().map(|subject| subject.rows.len()).minmax().into_option();
+        let (least, most) = self.trials.map(|trials| (trials, trials)).or(lengths).unwrap_or_default();
+        let fewest = self.shortest.unwrap_or(least - least / 5);
+        let outcomes = |model: &Model| {
+            (
+                model.file.observation.structure().measure(),
+                model.trials.responses.clone(),
+                model.response_ranks(),
+            )
+        };
+        let fault = match (self.minutes, self.steps) {
+            (Some(_), Some(_)) => "give `minutes` or `steps`, not both".into(),
+            (Some(minutes), _) if !(minutes > 0.0 && minutes <= 1e6) => {
+                "`minutes` must be above zero and at most a million".into()
+            }
+            (_, Some(0)) => "`steps` must be at least 1".into(),
+            _ if !(1..=MOST_TRIALS).contains(&most) => {
+                format!("a network takes from 1 to {MOST_TRIALS} trials of a subject")
+            }
+            _ if !(1..=most).contains(&fewest) => format!("`shortest` must be from 1 to {most}"),
+            _ if models.iter().any(|model| model.layout.size() > MOST_PARAMETERS) => {
+                format!("a network takes at most {MOST_PARAMETERS} parameters")
+            }
+            _ if models.iter().any(|model| outcomes(model) != outcomes(first)) => {
+                "the models must read the same responses, in the same order, to be told apart".into()
+            }
+            _ => return Ok([fewest, most]),
+        };
+        Err(crate::Error::new(fault))
+    }
+}
+
+fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
+/// How much one step takes on.
+struct Size {
+    width: usize,
+    /// The shards of each member's batch, and the series of each.
+    shards: usize,
+    series: usize,
+}
+
+impl Size {
+    /// A small network learns more than a large one in a short time.
+    fn new(options: &TrainOptions, members: usize, trials: usize) -> Self {
+        let threads = rayon::current_num_threads();
+        let shards = options.steps.map_or(threads, |_| FIXED_SHARDS).div_ceil(members);
+        let seconds = options
+            .steps
+            .map_or(60.0 * options.minutes.unwrap_or(DEFAULT_MINUTES) * threads as f64, |steps| {
+                0.05 * steps as f64
+            });
+        let effort = seconds / (members as f64 * (trials as f64 / 400.0).max(1.0));
+        let width =
+            [(60.0, 32), (500.0, 48), (5000.0, 64)].iter().find(|own| effort < own.0).map_or(96, |own| own.1);
+        let fewest = if members > 1 { 16 } else { 4 };
+        Self {
+            width: knob("DW_WIDTH", width as f64) as usize,
+            shards,
+            series: knob(
+                "DW_SERIES",
+                (1600 / trials).max(fewest).min(4 * MOST_TRIALS / trials).min(64) as f64,
+            ) as usize,
+        }
+    }
+}
+
+/// What the shards share.
+struct Course<'a> {
+    plans: Vec<Plan<'a>>,
+    coding: &'a Coding,
+    design: Design,
+}
+
+impl Course<'_> {
+    /// The loss. With `gradients`, its gradient is added to them.
+    fn learn(
+        &self,
+        weights: &[Matrix],
+        lessons: &[Lesson<'_>],
+        room: &mut Room,
+        gradients: Option<&mut [Matrix]>,
+        stream: &mut Stream,
+    ) -> f64 {
+        let batch = Batch { plans: &self.plans, lessons };
+        let (series, plan) = (batch.series(), &self.plans[0]);
+        let inputs = self.coding.inputs(&self.design, &series, room);
+        let mut tape = Tape::new(weights, room, gradients.is_some());
+        let reading = layers::read(&mut tape, inputs, lessons.len());
+        let hints = (!plan.classifies()).then(|| Hints::new(plan, tape.value(reading.marginals), &series));
+        let loss = batch.loss(&mut tape, reading, hints.as_ref(), stream);
+        gradients.into_iter().zip([tape]).for_each(|(gradients, tape)| tape.backward(gradients));
+        loss
+    }
+}
+
+/// One member's optimiser, and the memory and the gradient of each of its shards.
+struct Learner {
+    optimizer: Optimizer,
+    shards: Vec<(Room, Vec<Matrix>)>,
+}
+
+/// All that is known of a network before it learns.
+pub(super) fn card(
+    named: &[(String, &Model)],
+    teacher: &Teacher<'_>,
+    trials: [usize; 2],
+    key: Key,
+) -> Result<Card> {
+    let models = named.iter().map(|own| own.1).collect_vec();
+    let lessons = |key: Key, count: usize| {
+        let mut stream = key.stream();
+        teacher.lessons(count, teacher.length(&mut stream), &mut stream)
+    };
+    let pilot = lessons(key.named("pilot"), PILOT * models.len().min(4))?;
+    let numbers = pilot
+        .iter()
+        .flat_map(|own| own.truth.outcomes.iter().step_by(1 + trials[1] / 16))
+        .filter_map(|outcome| outcome.number());
+    let coding = Coding::new(&models, Bulk::of(numbers));
+    let (design, key) = (coding.design(&models)?, key.named("familiar"));
+    let digest = |at: usize| Ok(Digest::of(&coding, &design, &lessons(key.branch(at), 1)?[0].truth.outcomes));
+    let digests: Vec<_> = (0..FAMILIAR).into_par_iter().map(digest).collect::<Result<_>>()?;
+    Ok(Card {
+        models: named
+            .iter()
+            .map(|(name, model)| Taught {
+                name: name.clone(),
+                text: model.file.text.clone(),
+                signature: model.signature(),
+            })
+            .collect(),
+        trials,
+        width: 0,
+        members: if models.len() > 1 { MEMBERS } else { 1 },
+        training: Training::default(),
+        scales: Scales::new(
+            &models,
+            &pilot.iter().filter(|own| own.model == 0).map(|own| &own.truth).collect_vec(),
+        ),
+        familiar: Familiar::new(&digests.into_iter().flatten().collect_vec())
+            .ok_or_else(|| error!("the prior gives no series with a usable outcome"))?,
+        coding,
+    })
+}
+
+/// Trains on named models of one design, on the current thread pool. `checkpoint` is given the network about once a minute.
+pub fn train(
+    named: &[(String, &Model)],
+    options: &TrainOptions,
+    monitor: &dyn Monitor,
+    checkpoint: &dyn Fn(&Network) -> Result<()>,
+) -> Result<Network> {
+    let (started, models, key) =
+        (Instant::now(), named.iter().map(|own| own.1).collect_vec(), Key::new(options.seed));
+    let trials = options.check(&models)?;
+    let teacher = Teacher::new(&models, trials, key.named("design"));
+    let card = card(named, &teacher, trials, key)?;
+    let size = Size::new(options, card.members, trials[1]);
+    let plans =
+        models.iter().map(|model| Plan::new(model, &card.scales, models.len() > 1)).collect::<Result<_>>()?;
+    let course = Course { plans, coding: &card.coding, design: card.coding.design(&models)? };
+    let layers = layers::layers(&course.plans[0], card.coding.width(), size.width, models.len());
+    let start = |member: usize| {
+        let mut stream = key.named("weights").branch(member).stream();
+        layers.iter().map(|layer| layer.start(trials[1], &mut stream)).collect_vec()
+    };
+    let mut network = Network {
+        card: Card { width: size.width, ..card.clone() },
+        members: (0..card.members).map(start).collect(),
+    };
+    let learner = |weights: &Vec<Matrix>| Learner {
+        optimizer: Optimizer::new(weights),
+        shards: (0..size.shards).map(|_| (Room::default(), weights.clone())).collect(),
+    };
+    let mut learners = network.members.iter().map(learner).collect_vec();
+    let held_out = teacher.lessons(4 * size.series, trials[1], &mut key.named("held out").stream())?;
+
+    let (budget, steps_key) = (60.0 * options.minutes.unwrap_or(DEFAULT_MINUTES), key.named("steps"));
+    let (begun, mut checked, mut saved) = (started.elapsed().as_secs_f64(), -1.0, 0.0);
+    for step in 0.. {
+        let seconds = started.elapsed().as_secs_f64();
+        let done = options
+            .steps
+            .map_or((seconds - begun) / (budget - begun).max(0.5 * budget), |steps| {
+                step as f64 / steps as f64
+            })
+            .min(1.0);
+        let (ends, mut loss) = (done == 1.0 || monitor.cancelled(), network.card.training.loss);
+        if ends || (done * CHECKS).floor() > checked {
+            let of_part = |lessons| {
+                course.learn(
+                    &network.members[0],
+                    lessons,
+                    &mut learners[0].shards[0].0,
+                    None,
+                    &mut key.stream(),
+                )
+            };
+            (checked, loss) =
+                ((done * CHECKS).floor(), held_out.chunks(size.series).map(of_part).sum::<f64>() / 4.0);
+            if knob("DW_LOG", 0.0) > 0.0 {
+                eprintln!("{step} {seconds:.1} {loss:.4}");
+            }
+        }
+        if !loss.is_finite() {
+            return Err(error!("training broke down, as the prior gives values too extreme to learn from")
+                .help("use narrower priors, or `bounds`"));
+        }
+        let series = step * card.members * size.shards * size.series;
+        network.card.training =
+            Training { seed: options.seed, steps: step, series, seconds, loss, finished: done == 1.0 };
+        let (share, stage) = ((100.0 * done) as usize, Stage::Training);
+        monitor.progress(Progress {
+            engine: Engine::Amortized,
+            stage,
+            done: share,
+            planned: 100,
+            worst: None,
+            loss: Some(loss),
+        });
+        if ends {
+            break;
+        } else if seconds - saved > CHECKPOINT {
+            saved = checkpoint(&network).map(|()| seconds)?;
+        }
+        let (key, rate) = (
+            steps_key.branch(step),
+            knob("DW_RATE", RATE) * ((done + 1e-3) / WARM_UP).min(1.0) * (1.0 - done),
+        );
+        let length = teacher.length(&mut key.stream());
+        (&mut learners, &mut network.members).into_par_iter().enumerate().try_for_each(
+            |(member, (learner, weights))| {
+                learner.shards.par_iter_mut().enumerate().try_for_each(|(shard, (room, gradients))| {
+                    let mut stream = key.branch(member).branch(shard).stream();
+                    gradients.iter_mut().for_each(|gradient| gradient.values.fill(0.0));
+                    course.learn(
+                        weights,
+                        &teacher.lessons(size.series, length, &mut stream)?,
+                        room,
+                        Some(gradients),
+                        &mut stream,
+                    );
+                    Ok(())
+                })?;
+                let (first, others) = learner.shards.split_at_mut(1);
+                others.iter().for_each(|other| {
+                    first[0].1.iter_mut().zip(&other.1).for_each(|(sum, own)| sum.add(own))
+                });
+                learner.optimizer.step(weights, &mut first[0].1, rate as f32);
+                Ok(())
+            },
+        )?;
+    }
+    Ok(network)
+}
