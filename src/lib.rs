@@ -44,6 +44,7 @@ mod model;
 
 mod engine;
 
+mod calibration;
 mod evidence;
 
 mod report;
@@ -57,6 +58,7 @@ pub mod cli;
 #[cfg(test)]
 mod testing;
 
+pub use calibration::{Agreement, Band, Bin, Confusion, Measure, Quantity, Recovery, Score};
 pub use data::{Outcome, Table};
 pub use diagnostics::{Estimate, Moments};
 pub use draws::{Axis, Draws, Variable};
@@ -72,6 +74,7 @@ pub use observation::Families;
 pub use report::{Headline, Mode, ParameterSummary, Stretch, Summary};
 pub use store::Destination;
 pub use workflow::{
-    Classification, Classified, Compared, Comparison, Demo, Densities, Run, Simulation, Weighed, compare,
-    demo, densities, fit, fit_with, load_model, simulate, train,
+    Benchmark, Calibration, Classification, Classified, Compared, Comparison, Costs, Demo, Densities,
+    Findings, Imported, Run, Shard, Simulation, Source, Study, Troubles, Weighed, compare, demo, densities,
+    fit, fit_with, load_model, merge, simulate, train,
 };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::studying::{Keeping, Studying};
 use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric, TrainOptions};
 
 /// Bayesian models of choices and response times whose parameters change over time.
@@ -101,6 +102,18 @@ pub enum Command {
     },
     /// Simulate data, and write the true values beside them
     Simulate(Simulating),
+    /// Check that posteriors are calibrated, and that they recover the truth, on data from the prior
+    Calibrate(Studying),
+    /// Compare approximate posteriors with exact ones
+    Benchmark(Studying),
+    /// Join the shards of a study
+    Merge {
+        /// The shards' folders
+        #[arg(required = true)]
+        shards: Vec<PathBuf>,
+        #[command(flatten)]
+        keeping: Keeping,
+    },
     /// Print the log density at each row of a table of points
     Density {
         /// A family, such as lba or ddm

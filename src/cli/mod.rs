@@ -2,9 +2,10 @@
 
 mod arguments;
 mod progress;
+mod studying;
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -12,7 +13,9 @@ use clap::Parser;
 use self::arguments::{Arguments, Command, Simulating, Teaching};
 use self::progress::Bar;
 use crate::error::{error, list};
-use crate::{Destination, Families, Model, ModelFile, Network, Result, Run, Stretch, Summary, Table, Values};
+use crate::{
+    Destination, Families, Findings, Model, ModelFile, Network, Result, Run, Stretch, Summary, Table, Values,
+};
 
 const BAD_INPUT: u8 = 2;
 const NOT_CONVERGED: u8 = 3;
@@ -143,6 +146,18 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             show(&mut out, &comparison, estimating.json)
         }
         Command::Simulate(simulating) => writeln!(out, "{}", simulate(&simulating, families)?),
+        Command::Calibrate(study) => {
+            conclude(&study.run(false, families)?, study.keeping.json, &mut out, &mut exit)
+        }
+        Command::Benchmark(study) => {
+            conclude(&study.run(true, families)?, study.keeping.json, &mut out, &mut exit)
+        }
+        Command::Merge { shards, keeping } => conclude(
+            &crate::merge(&shards, &keeping.out, keeping.overwrite)?,
+            keeping.json,
+            &mut out,
+            &mut exit,
+        ),
         Command::Density { family, points, gradient } => crate::densities(
             &family,
             &Table::read(&points, &["rt", "response", "t0", "count", "value"])?,
@@ -154,19 +169,25 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
     printed(written.and_then(|()| out.flush())).map(|()| exit)
 }
 
+fn conclude(findings: &Findings, json: bool, out: &mut impl Write, exit: &mut ExitCode) -> io::Result<()> {
+    *exit = status(findings.is_sound());
+    show(out, findings, json)
+}
+
+/// Models are named after their files.
+fn named_models(paths: &[PathBuf], families: &Families) -> Result<Vec<(String, ModelFile)>> {
+    let name = |path: &PathBuf| path.file_stem().unwrap_or_default().display().to_string();
+    paths.iter().map(|path| Ok((name(path), ModelFile::read(path, families)?))).collect()
+}
+
+fn read_for(files: &[(String, ModelFile)], path: &Path) -> Result<Table> {
+    Table::read(path, &files.iter().flat_map(|(_, file)| file.column_names()).collect::<Vec<_>>())
+}
+
 fn train(arguments: &Teaching, families: &Families) -> Result<Network> {
-    let named = |path: &PathBuf| {
-        Ok((
-            path.with_extension("").file_name().unwrap_or_default().display().to_string(),
-            ModelFile::read(path, families)?,
-        ))
-    };
-    let (files, options): (Vec<_>, _) =
-        (arguments.models.iter().map(named).collect::<Result<_>>()?, arguments.options());
+    let (files, options) = (named_models(&arguments.models, families)?, arguments.options());
     let design = match &arguments.like {
-        Some(path) => {
-            Table::read(path, &files.iter().flat_map(|(_, file)| file.column_names()).collect::<Vec<_>>())?
-        }
+        Some(path) => read_for(&files, path)?,
         None => files[0].1.plain_design(1, PLAIN_ROWS, options.seed)?,
     };
     let destination = Destination::claim_for_network(&arguments.out, arguments.overwrite)?;

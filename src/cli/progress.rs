@@ -29,8 +29,9 @@ impl Monitor for Bar {
             Stage::Warmup => "warming up",
             Stage::Sampling => "sampling",
             Stage::Training => "training",
+            Stage::Replicates => "replicates",
         };
-        self.0.set_prefix(format!("{}: {stage}", progress.engine));
+        self.0.set_prefix(progress.engine.map_or(stage.into(), |engine| format!("{engine}: {stage}")));
         self.0.set_length(progress.planned.max(1) as u64);
         self.0.set_position(progress.done as u64);
         let worst = progress.worst.map(|(rhat, ess)| format!("R-hat {rhat:.3}, ESS {ess:.0}"));

@@ -117,6 +117,18 @@ impl Table {
         Ok((0..self.len()).map(move |row| column.text(row)))
     }
 
+    /// Some of its rows.
+    pub(crate) fn select(&self, rows: &[usize]) -> Self {
+        let column = |old: &Column| {
+            let mut column = Column { name: old.name.clone(), ..Column::default() };
+            rows.iter().for_each(|&row| column.push(old.text(row)));
+            column
+        };
+        let (columns, lines) =
+            (self.columns.iter().map(column).collect(), rows.iter().map(|&row| self.lines[row]).collect());
+        Self { columns, lines, ..Self::new(&self.source) }
+    }
+
     pub(crate) fn remove(&mut self, name: &str) {
         self.columns.retain(|column| !same_name(&column.name, name));
     }

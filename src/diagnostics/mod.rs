@@ -39,7 +39,7 @@ impl Moments {
         Self::of_sorted(&stats::sorted(values))
     }
 
-    fn of_sorted(sorted: &[f64]) -> Self {
+    pub(crate) fn of_sorted(sorted: &[f64]) -> Self {
         let [lower, median, upper] =
             [0.025, 0.5, 0.975].map(|probability| stats::quantile(sorted, probability));
         let sd = if sorted.len() > 1 { stats::variance(sorted).sqrt() } else { 0.0 };
@@ -89,7 +89,11 @@ impl Estimate {
 
     /// Whether R-hat is at most 1.01 and both effective sample sizes are at least 400.
     pub fn has_converged(&self) -> bool {
-        self.rhat.is_some_and(|rhat| rhat <= LARGEST_RHAT) && self.ess() >= SMALLEST_ESS
+        self.reaches(LARGEST_RHAT, SMALLEST_ESS)
+    }
+
+    pub(crate) fn reaches(&self, rhat: f64, ess: f64) -> bool {
+        self.rhat.is_some_and(|own| own <= rhat) && self.ess() >= ess
     }
 }
 

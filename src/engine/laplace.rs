@@ -34,7 +34,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
     let key = Key::new(options.seed);
     let progress = |done| {
         monitor.progress(Progress {
-            engine: Engine::Map,
+            engine: Some(Engine::Map),
             stage: Stage::Search,
             done,
             planned: MOST_ROUNDS,

@@ -32,7 +32,8 @@ pub(crate) use modes::Atlas;
 pub use monitor::{Monitor, Progress, Silent, Stage};
 pub use options::{Engine, FitOptions, Metric};
 
-pub(crate) use walks::{Bands, Grid, filter};
+pub(crate) use options::Goal;
+pub(crate) use walks::{Bands, Grid, check_filtering, filtering};
 
 use crate::diagnostics::Estimate;
 use crate::draws::Draws;
@@ -82,6 +83,7 @@ pub(crate) fn run(
     model: &Model,
     network: Option<&Network>,
     options: &FitOptions,
+    goal: Goal,
     monitor: &dyn Monitor,
 ) -> Result<Posterior> {
     options.check(model)?;
@@ -100,11 +102,11 @@ pub(crate) fn run(
         Engine::Map => laplace::run(model, options, monitor),
         Engine::Grid => match (summed(model, options), options.engine) {
             (Some(posterior), _) => Ok(posterior),
-            (None, None) => runner::run(model, Engine::Particle, options, monitor),
+            (None, None) => runner::run(model, Engine::Particle, options, goal, monitor),
             (None, Some(_)) => Err(error!("no grid within the limits is fine enough for these data")
                 .help("use `particle`, or narrow the bounds")),
         },
-        engine => runner::run(model, engine, options, monitor),
+        engine => runner::run(model, engine, options, goal, monitor),
     }
 }
 

@@ -13,13 +13,15 @@ pub enum Stage {
     Sampling,
     /// Training a network.
     Training,
+    /// Doing the replicates of a study.
+    Replicates,
 }
 
 /// How far a fit has come.
 #[derive(Debug, Clone, Copy)]
 pub struct Progress {
-    /// The engine at work.
-    pub engine: Engine,
+    /// The engine at work, unless this is a study.
+    pub engine: Option<Engine>,
     /// The current stage.
     pub stage: Stage,
     /// The iterations of this stage that each chain has done, or in training the percentage.

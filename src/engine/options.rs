@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::diagnostics::{Estimate, LARGEST_RHAT, SMALLEST_ESS};
 use crate::error::{Result, error};
 use crate::model::Model;
 
@@ -36,7 +37,7 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub(super) fn choose(wanted: Option<Self>, model: &Model) -> Result<Self> {
+    pub(crate) fn choose(wanted: Option<Self>, model: &Model) -> Result<Self> {
         let abilities = model.file.observation.abilities();
         let (walks, gridded) = (!model.walks.laws.is_empty(), super::Grid::suits(model));
         let suited = match walks {
@@ -75,6 +76,28 @@ impl Engine {
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// When chains of open length stop.
+#[derive(Debug, Clone, Copy)]
+pub struct Goal {
+    /// What every parameter must reach.
+    pub rhat: f64,
+    pub ess: f64,
+    /// The iterations before the first check, and the most.
+    pub first: usize,
+    pub most: usize,
+    /// The time limit, unless the options have one.
+    pub minutes: Option<f64>,
+}
+
+impl Goal {
+    pub const CONVERGENCE: Self =
+        Self { rhat: LARGEST_RHAT, ess: SMALLEST_ESS, first: 300, most: 200_000, minutes: Some(30.0) };
+
+    pub fn is_met(self, estimate: &Estimate) -> bool {
+        estimate.reaches(self.rhat, self.ess)
     }
 }
 

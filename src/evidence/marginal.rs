@@ -16,7 +16,7 @@ use super::proposal::Proposal;
 use super::result::{Estimator, Evidence, EvidenceOptions, combined};
 use super::weights::Weights;
 use crate::draws::Draws;
-use crate::engine::{Grid, Guides};
+use crate::engine::{Engine, Grid, Guides};
 use crate::error::{Result, error};
 use crate::math::random::Key;
 use crate::math::stats::{mean, variance};
@@ -121,4 +121,10 @@ pub fn summed(model: &Model) -> Option<Evidence> {
         Some(Evidence::new(constant, Estimator::Grid))
     };
     Some(combined(model, model.units.iter().map(own).collect::<Option<_>>()?))
+}
+
+/// The evidence by sums if a run's draws came from a grid, and otherwise by weights.
+pub fn of_run(model: &Model, engine: Engine, draws: &Draws, options: &EvidenceOptions) -> Result<Evidence> {
+    let summed = (engine == Engine::Grid && options.method.is_none()).then(|| summed(model));
+    summed.flatten().map_or_else(|| estimate(model, draws, options), Ok)
 }

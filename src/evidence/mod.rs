@@ -10,7 +10,7 @@ mod result;
 mod weights;
 
 pub use loo::{Loo, loo};
-pub use marginal::{estimate, summed};
+pub use marginal::of_run;
 pub use result::{Estimator, Evidence, EvidenceOptions};
 
 #[cfg(test)]

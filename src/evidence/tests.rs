@@ -1,6 +1,7 @@
 //! Both estimators against the plain mean of the likelihood over the prior, which is usable on very few trials.
 
 use super::estimators::importance;
+use super::marginal::estimate;
 use super::*;
 use crate::math::random::Key;
 use crate::testing::simulated;

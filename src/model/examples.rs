@@ -14,7 +14,6 @@ use crate::data::Outcome;
 use crate::dynamics::walks::{self, Path};
 use crate::error::{Result, error};
 use crate::math::random::Stream;
-use crate::math::stats::permuted;
 
 /// One subject's parameters and outcomes.
 pub struct Example {
@@ -46,7 +45,7 @@ impl<'a> Simulator<'a> {
     /// `None` if the prior's draw takes a parameter out of its range, where the model has no density.
     pub fn example(&self, stretch: Range<usize>, stream: &mut Stream) -> Option<Example> {
         let (model, length) = (self.model, stretch.len());
-        let vector = model.with_states_in_order(model.draw_unit(&Level::default(), stream).ok()?);
+        let vector = model.vector_in_order(model.draw_unit(&Level::default(), stream).ok()?);
         let (paths, curves) = (
             walks::simulate(&model.walks.laws, &vector, length, stream),
             model.walks.curves(&vector, length),
@@ -89,18 +88,6 @@ impl Model {
         } else {
             Ok(())
         }
-    }
-
-    /// A vector with its states numbered as they are reported.
-    pub(crate) fn with_states_in_order(&self, vector: Vec<f64>) -> Vec<f64> {
-        if !self.layout.switches() {
-            return vector;
-        }
-        let naming = &self.layout.naming;
-        let order = (0..naming.len())
-            .sorted_by(|&a, &b| vector[naming[a]].total_cmp(&vector[naming[b]]))
-            .collect_vec();
-        permuted(&vector, &self.layout.relabelling(&order))
     }
 
     /// A name for each coordinate that no other has.

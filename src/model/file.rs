@@ -305,12 +305,18 @@ fn parameter_spec(node: &Node<'_>, default: ParameterSpec) -> Result<ParameterSp
             return Err(bounds.must_be("two numbers, such as [0, 4] or [0.1, inf]"));
         };
         spec.bounds = Interval::new(low, high).intersect(range);
+        if let Link::ScaledLogit(range) = &mut spec.link {
+            *range = spec.bounds;
+        }
         if spec.bounds.intersect(spec.link.range()).is_empty() {
             let reach = range.intersect(spec.link.range());
             return Err(
                 bounds.must_be(&format!("in rising order and overlap {reach}, where `{name}` can lie"))
             );
         }
+    }
+    if matches!(spec.link, Link::ScaledLogit(range) if bounds.is_none() || !range.width().is_finite()) {
+        return Err(error!("the link `scaled_logit` needs finite `bounds`, such as [0, 6]").at(node.place()));
     }
     Ok(spec)
 }

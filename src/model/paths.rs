@@ -45,6 +45,9 @@ impl Model {
 
     /// The arrays of a draw that has the whole paths. Those run through all subjects' trials, one subject after another.
     pub(crate) fn variables_with_paths(&self) -> Vec<Variable> {
+        if self.walks.is_empty() {
+            return self.variables();
+        }
         let labels = self.trials.subjects.iter().flat_map(|subject| {
             self.trials.times(subject).into_iter().map(|time| format!("{},{time}", subject.id))
         });

@@ -107,6 +107,35 @@ impl Model {
         state.map_or_else(|| name.into(), |state| format!("{name}[{}]", state + 1))
     }
 
+    /// The relabelling that numbers the states by their values of the naming coefficient in a vector.
+    fn ordering(&self, vector: &[f64]) -> Vec<usize> {
+        let naming = &self.layout.naming;
+        self.layout.relabelling(
+            &(0..naming.len())
+                .sorted_by(|&a, &b| vector[naming[a]].total_cmp(&vector[naming[b]]))
+                .collect_vec(),
+        )
+    }
+
+    pub(crate) fn vector_in_order(&self, vector: Vec<f64>) -> Vec<f64> {
+        if self.layout.switches() { permuted(&vector, &self.ordering(&vector)) } else { vector }
+    }
+
+    /// A state with its hidden states numbered by the group's means or, without a group, by each unit's own values.
+    pub(crate) fn in_order(&self, mut state: State) -> State {
+        match state.level.group.as_ref().filter(|_| self.layout.switches()) {
+            Some(group) => state.relabel(&self.ordering(&group.mean)),
+            None => state.units = state.units.into_iter().map(|unit| self.vector_in_order(unit)).collect(),
+        }
+        state
+    }
+
+    /// Whether a column is a weight of a Gaussian process.
+    pub(crate) fn is_weight(&self, column: usize) -> bool {
+        let own = column.checked_sub(self.shared_columns()).and_then(|own| self.unit_columns().get(own));
+        own.and_then(|&(_, coordinate)| self.extra(coordinate)).is_some_and(|extra| !extra.is_pooled())
+    }
+
     /// The link between a coordinate and its reported value.
     pub(crate) fn link_of(&self, coordinate: usize) -> Link {
         let is_logit = self.layout.pools_stays && self.layout.stays().contains(&coordinate);

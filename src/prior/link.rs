@@ -1,28 +1,41 @@
 //! Link functions.
 
-use serde::{Deserialize, Serialize};
-
 use crate::math::elementary::{exp, ln, logistic, softplus};
 use crate::math::interval::Interval;
 use crate::math::lanes::*;
 use crate::math::normal;
 
 /// The map from a parameter's natural scale to that of its formula.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Link {
     Identity,
     Log,
     Logit,
     Probit,
     Softplus,
+    /// The logit of the share of the way across an interval.
+    ScaledLogit(Interval),
 }
 
 impl Link {
-    pub const ALL: [Self; 5] = [Self::Identity, Self::Log, Self::Logit, Self::Probit, Self::Softplus];
+    pub const ALL: [Self; 6] = [
+        Self::Identity,
+        Self::Log,
+        Self::Logit,
+        Self::Probit,
+        Self::Softplus,
+        Self::ScaledLogit(Interval::UNIT),
+    ];
 
     pub fn name(self) -> &'static str {
-        ["identity", "log", "logit", "probit", "softplus"][self as usize]
+        match self {
+            Self::Identity => "identity",
+            Self::Log => "log",
+            Self::Logit => "logit",
+            Self::Probit => "probit",
+            Self::Softplus => "softplus",
+            Self::ScaledLogit(_) => "scaled_logit",
+        }
     }
 
     /// The link that covers a range, if one does exactly.
@@ -36,6 +49,7 @@ impl Link {
             Self::Identity => Interval::REAL,
             Self::Log | Self::Softplus => Interval::POSITIVE,
             Self::Logit | Self::Probit => Interval::UNIT,
+            Self::ScaledLogit(range) => range,
         }
     }
 
@@ -50,6 +64,10 @@ impl Link {
             }
             Self::Probit => (normal::cdf(linked), normal::ln_pdf(linked).exp()),
             Self::Softplus => (softplus(linked), logistic(linked)),
+            Self::ScaledLogit(range) => {
+                let (share, slope) = Self::Logit.invert(linked);
+                (range.at(share).min(range.high), range.width() * slope)
+            }
         }
     }
 
@@ -66,6 +84,9 @@ impl Link {
                 Self::Identity => return,
                 Self::Log => exp(linked),
                 Self::Logit => 1.0 / (exp(-linked) + 1.0),
+                Self::ScaledLogit(range) => {
+                    (range.width() / (exp(-linked) + 1.0) + range.low).min(range.high)
+                }
                 Self::Probit => Lanes::load_array_ref(simd, &chunk.map(normal::cdf)),
                 Self::Softplus => {
                     // The last term restores what adding one rounds away.
@@ -86,6 +107,7 @@ impl Link {
             Self::Logit => natural.ln() - (-natural).ln_1p(),
             Self::Probit => normal::quantile(natural),
             Self::Softplus => natural + (-(-natural).exp_m1()).ln(),
+            Self::ScaledLogit(range) => range.unconstrain(natural),
         }
     }
 
@@ -104,7 +126,7 @@ mod tests {
 
     #[test]
     fn each_link_inverts_and_knows_its_derivative() {
-        for link in Link::ALL {
+        for link in Link::ALL.into_iter().chain([Link::ScaledLogit(Interval::new(-1.0, 3.0))]) {
             assert_eq!(link.apply_to(Interval::REAL), Interval::REAL);
             for linked in [-3.0, 0.1, 2.0] {
                 let (natural, slope) = link.invert(linked);

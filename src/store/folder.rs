@@ -20,6 +20,7 @@ const FORMAT: u64 = 1;
 pub enum Kind {
     Run,
     Network,
+    Study,
 }
 
 impl Kind {
@@ -28,6 +29,7 @@ impl Kind {
         match self {
             Self::Run => ["run", "fit"],
             Self::Network => ["network", "train"],
+            Self::Study => ["study", "calibrate"],
         }
     }
 
@@ -79,6 +81,12 @@ fn stamp(kind: Kind, folder: &Path) -> Result<serde_json::Value> {
     })
 }
 
+pub fn write_manifest(kind: Kind, folder: &Path, contents: &impl Serialize) -> Result<()> {
+    let stamped =
+        Stamped { kind: kind.stamp(), format: FORMAT, driftwalk: env!("CARGO_PKG_VERSION"), contents };
+    write_file(&folder.join(MANIFEST), |out| Ok(serde_json::to_writer(out, &stamped)?))
+}
+
 /// Reads a folder's manifest, if its format is one that this version knows.
 pub fn read_manifest<T: DeserializeOwned>(kind: Kind, folder: &Path) -> Result<T> {
     let manifest = stamp(kind, folder)?;
@@ -117,7 +125,7 @@ impl Destination {
         Self { kind: self.kind, path: self.path.clone(), overwrite: true }
     }
 
-    fn claim_for(kind: Kind, path: &Path, overwrite: bool) -> Result<Self> {
+    pub(crate) fn claim_for(kind: Kind, path: &Path, overwrite: bool) -> Result<Self> {
         let failed = Error::file("write", path);
         let path =
             if path.exists() { path.canonicalize().map_err(&failed)? } else { path.components().collect() };
@@ -166,13 +174,7 @@ impl Destination {
         let (fresh, old) = (staging.path().join("run"), staging.path().join("replaced"));
         fs::create_dir(&fresh).map_err(Error::file("write", &fresh))?;
         fill(&fresh)?;
-        let stamped = Stamped {
-            kind: kind.stamp(),
-            format: FORMAT,
-            driftwalk: env!("CARGO_PKG_VERSION"),
-            contents: manifest,
-        };
-        write_file(&fresh.join(MANIFEST), |out| Ok(serde_json::to_writer(out, &stamped)?))?;
+        write_manifest(kind, &fresh, manifest)?;
         let swap = |taken: bool| -> io::Result<()> {
             if !taken {
                 let _ = fs::remove_dir(&self.path);

@@ -1,9 +1,13 @@
 //! Putting results on disk whole or not at all, and the formats of draws.
 
+mod arrays;
 mod folder;
+mod tensors;
 mod tidy;
 mod zarr;
 
-pub use folder::{Destination, Kind, read_json, read_manifest, write_file};
+pub use arrays::{Array, read_arrays};
+pub use folder::{Destination, Kind, read_json, read_manifest, write_file, write_manifest};
+pub use tensors::{tensor, to_tensors};
 pub use tidy::write_draws;
 pub use zarr::{read_zarr, write_zarr};

@@ -11,7 +11,7 @@ use zarrs::group::GroupBuilder;
 use crate::draws::{Draws, Trace, Variable};
 use crate::error::{Error, Result};
 
-type Fallible<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+pub(super) type Fallible<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Writes groups such as `posterior` and `sample_stats`.
 pub fn write_zarr(path: &Path, groups: &[(&str, &Draws)]) -> Result<()> {

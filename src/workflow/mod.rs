@@ -7,6 +7,7 @@ mod network;
 mod paths;
 mod run;
 mod simulation;
+mod study;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ pub use density::{Densities, densities};
 pub use network::{Classification, Classified, Weighed, train};
 pub use run::{Run, fit, fit_with};
 pub use simulation::{Simulation, simulate};
+pub use study::{Benchmark, Calibration, Costs, Findings, Imported, Shard, Source, Study, Troubles, merge};
 
 use crate::data::Table;
 use crate::error::{Result, error};

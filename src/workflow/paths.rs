@@ -57,29 +57,21 @@ impl Run {
             let reader = Reader::new(network, &[model])?;
             return Ok((0..count).map(|subject| reader.filtering(subject)).collect());
         }
-        if filtering && model.has_level() {
-            return Err(error!(
-                "a population is estimated from all subjects' trials, so it has no filtering paths"
-            )
-            .help("fit with `pooling = \"none\"`, or leave out `--filtering`"));
-        }
-        if filtering && !model.walks.processes.is_empty() {
-            return Err(error!(
-                "a Gaussian process is estimated from all trials, so it has no filtering paths"
-            )
-            .help("leave out `--filtering`"));
-        }
         let vectors = self.draws().spread(GUIDING_DRAWS).map(|row| model.units_of(&row)).collect_vec();
-        let unit = |unit: usize| match (self.summary().engine == Engine::Grid)
-            .then(|| Grid::solve(model, &model.units[unit]))
-            .flatten()
-        {
-            Some(grid) => Ok(grid.bands(filtering)),
-            None if filtering => {
+        let is_summed = self.summary().engine == Engine::Grid;
+        let unit = |unit: usize| {
+            if filtering {
                 let draws = vectors.iter().map(|units| units[unit].clone()).collect_vec();
-                engine::filter(model, unit, &draws, Key::new(self.seed()).named("filter").branch(unit))
+                return engine::filtering(
+                    model,
+                    unit,
+                    &draws,
+                    is_summed,
+                    Key::new(self.seed()).named("filter").branch(unit),
+                );
             }
-            None => Ok(report::smoothed(model, paths, unit..unit + 1)),
+            let grid = is_summed.then(|| Grid::solve(model, &model.units[unit])).flatten();
+            Ok(grid.map_or_else(|| report::smoothed(model, paths, unit..unit + 1), |grid| grid.bands(false)))
         };
         (0..count)
             .map(unit)

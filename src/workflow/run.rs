@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::draws::Draws;
 
-use crate::engine::{self, Engine, FitOptions, Monitor, Network, Silent};
+use crate::engine::{self, Engine, FitOptions, Goal, Monitor, Network, Silent};
 use crate::error::{Result, error};
 use crate::evidence::{self, Evidence, EvidenceOptions, Loo};
 use crate::math::lanes;
@@ -65,7 +65,7 @@ pub fn fit_with(model: Model, network: &Network, options: &FitOptions) -> Result
 fn run(model: Model, network: Option<&Network>, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
     let started = Instant::now();
     let work = || -> Result<_> {
-        let mut posterior = engine::run(&model, network, options, monitor)?;
+        let mut posterior = engine::run(&model, network, options, Goal::CONVERGENCE, monitor)?;
         let has_modes = model.layout.switches() && posterior.engine.is_exact();
         let (modes, assigned) =
             if has_modes { report::modes(&model, &posterior.draws) } else { Default::default() };
@@ -198,11 +198,7 @@ impl Run {
     /// The log marginal likelihood of the data.
     pub fn evidence(&self, options: &EvidenceOptions) -> Result<Evidence> {
         self.check_density("an evidence")?;
-        let summed = (self.summary.engine == Engine::Grid && options.method.is_none())
-            .then(|| evidence::summed(&self.model));
-        Ok(summed
-            .flatten()
-            .map_or_else(|| evidence::estimate(&self.model, &self.draws, options), Ok)?
+        Ok(evidence::of_run(&self.model, self.summary.engine, &self.draws, options)?
             .doubting(&self.summary_doubt()))
     }
 

@@ -296,10 +296,7 @@ impl<'a> Reader<'a> {
             let (is_whole, kept) =
                 (kept.len() >= count, kept.into_iter().chain(others).take(count).collect_vec());
             let paths = self.draw_paths(&context, &kept, &mut room, &mut stream);
-            (
-                kept.into_iter().map(|own| model.with_states_in_order(own.vector)).zip(paths).collect_vec(),
-                is_whole,
-            )
+            (kept.into_iter().map(|own| model.vector_in_order(own.vector)).zip(paths).collect_vec(), is_whole)
         };
         let (chunks, wholes): (Vec<_>, Vec<bool>) =
             (0..count).into_par_iter().step_by(CHUNK).map(chunk).unzip();

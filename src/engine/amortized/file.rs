@@ -2,9 +2,6 @@
 
 use std::path::Path;
 
-use itertools::Itertools;
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use super::{Card, Network};
@@ -31,23 +28,20 @@ fn name(member: usize, layer: usize) -> String {
 }
 
 impl Network {
-    /// Writes it to a folder.
-    pub fn save(&self, destination: Destination) -> Result<()> {
+    fn tensors(&self) -> Result<Vec<u8>> {
         let layers = self.members.iter().enumerate().flat_map(|(member, layers)| {
             layers.iter().enumerate().map(move |(layer, own)| (name(member, layer), own))
         });
-        let bytes = layers
-            .map(|(name, own)| {
-                (name, own.shape(), own.values.iter().flat_map(|value| value.to_le_bytes()).collect_vec())
-            })
-            .collect_vec();
-        let views = bytes
-            .iter()
-            .map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.to_vec(), bytes)?)));
-        let file = views
-            .try_collect()
-            .and_then(|views: Vec<_>| safetensors::serialize(views, None))
-            .map_err(|cause| error!("cannot lay out the weights: {cause}"))?;
+        store::to_tensors(layers.map(|(name, own)| (name, own.shape(), &own.values[..])))
+    }
+
+    pub(crate) fn checksum(&self) -> u32 {
+        checksum(&self.tensors().unwrap_or_default(), &self.card)
+    }
+
+    /// Writes it to a folder.
+    pub fn save(&self, destination: Destination) -> Result<()> {
+        let file = self.tensors()?;
         let manifest = Manifest { checksum: checksum(&file, &self.card), card: self.card.clone() };
         destination.commit(Kind::Network, &manifest, |folder| {
             store::write_file(&folder.join(WEIGHTS), |out| out.write_all(&file))
@@ -66,13 +60,11 @@ impl Network {
             )
             .help("copy it or train it again"));
         }
-        let tensors = SafeTensors::deserialize(&file).map_err(Error::file("read", &path))?;
-        let matrix = |view: TensorView<'_>| Matrix {
-            values: view.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
-            columns: view.shape().last().copied().unwrap_or(0),
-        };
         let member = |member: usize| {
-            (0..).map_while(|layer| tensors.tensor(&name(member, layer)).ok()).map(matrix).collect()
+            (0..)
+                .map_while(|layer| store::tensor(&file, &name(member, layer)))
+                .map(|(values, columns)| Matrix { values, columns })
+                .collect()
         };
         Ok(Self { members: (0..card.members).map(member).collect(), card })
     }

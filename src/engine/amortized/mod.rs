@@ -45,10 +45,19 @@ pub struct Training {
     pub series: usize,
     /// The time that it took.
     pub seconds: f64,
+    /// The threads that it ran on.
+    pub threads: usize,
     /// The loss on series that were held out.
     pub loss: f64,
     /// Whether it used its whole budget. A checkpoint has not.
     pub finished: bool,
+}
+
+impl Training {
+    /// The time that it took on all threads together.
+    pub fn cpu_seconds(self) -> f64 {
+        self.seconds * self.threads as f64
+    }
 }
 
 /// What a network was trained on.

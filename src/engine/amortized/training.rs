@@ -276,11 +276,18 @@ pub fn train(
                 .help("use narrower priors, or `bounds`"));
         }
         let series = step * card.members * size.shards * size.series;
-        network.card.training =
-            Training { seed: options.seed, steps: step, series, seconds, loss, finished: done == 1.0 };
+        network.card.training = Training {
+            seed: options.seed,
+            steps: step,
+            series,
+            seconds,
+            threads: rayon::current_num_threads(),
+            loss,
+            finished: done == 1.0,
+        };
         let (share, stage) = ((100.0 * done) as usize, Stage::Training);
         monitor.progress(Progress {
-            engine: Engine::Amortized,
+            engine: Some(Engine::Amortized),
             stage,
             done: share,
             planned: 100,

@@ -10,7 +10,6 @@ use crate::draws::Trace;
 use crate::engine::Engine;
 use crate::error::Result;
 
-const FIRST_CHECK: usize = 300;
 /// A subject whose transitions diverge more often than this may have a region that is never visited.
 const MOST_DIVERGENT: f64 = 0.01;
 /// If R-hat is still above `STRAYING` after this many draws, those count as warm-up.
@@ -20,12 +19,11 @@ const STRAYING: f64 = 1.1;
 const MOST_RETUNINGS: usize = 3;
 /// Chains this far apart after all that are in different modes, and more draws will not help.
 const HOPELESS: f64 = 1.3;
-const MOST_ITERATIONS: usize = 200_000;
 
 impl Runner<'_> {
     /// Samples until every check passes. Given `warmup`, tunes again for longer than that where it helps.
     pub(super) fn converge(&mut self, mut warmup: Option<usize>) -> Result<Option<&'static str>> {
-        let (mut planned, mut retunings) = (FIRST_CHECK, 0);
+        let (mut planned, mut retunings) = (self.goal.first, 0);
         loop {
             while planned > most_kept(self.setup.model) * self.thinning {
                 self.thinning *= 2;
@@ -51,14 +49,14 @@ impl Runner<'_> {
                     *length *= 2;
                 }
                 self.warm_up(if straying || self.atlas.is_none() { *length } else { *length / 2 }, straying)?;
-                (planned, retunings) = (FIRST_CHECK, retunings + 1);
+                (planned, retunings) = (self.goal.first, retunings + 1);
             } else if self.worst.is_none() && (divergent.is_empty() || !patient) {
                 return Ok(None);
             } else if !patient && rhat > HOPELESS {
                 return Ok(Some(
                     "The chains stay apart, so the posterior has several modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
                 ));
-            } else if planned >= MOST_ITERATIONS {
+            } else if planned >= self.goal.most {
                 return Ok(Some(
                     "The chains mix too slowly to converge. Try fewer coefficients, or tighter priors.",
                 ));
@@ -89,7 +87,7 @@ impl Runner<'_> {
     fn failure(&self, thorough: bool) -> Option<(usize, Estimate)> {
         let estimate = self.estimator();
         let failed =
-            |column| Some((column, estimate(column))).filter(|(_, estimate)| !estimate.has_converged());
+            |column| Some((column, estimate(column))).filter(|(_, estimate)| !self.goal.is_met(estimate));
         let columns = (0..self.workers[0].draws.0.len()).into_par_iter();
         let rhat = |(_, estimate): &(usize, Estimate)| estimate.rhat.unwrap_or(f64::INFINITY);
         match self.worst.and_then(|(column, _)| failed(column)) {

@@ -13,14 +13,13 @@ use rayon::prelude::*;
 use super::chain::{Chain, Lesson, Setup};
 use super::labels::Alignment;
 use super::modes::Atlas;
-use super::{Engine, FitOptions, Monitor, Posterior, Progress, Stage};
+use super::{Engine, FitOptions, Goal, Monitor, Posterior, Progress, Stage};
 use crate::diagnostics::Estimate;
 use crate::draws::{Draws, Trace, Variable};
 use crate::error::{Result, error, list};
 use crate::math::random::Key;
 use crate::model::Model;
 
-const DEFAULT_MINUTES: f64 = 30.0;
 /// Chains run this many iterations between looks at the clock, or fewer where each is many sweeps.
 const STRETCH: usize = 50;
 const PARTICLE_STRETCH: usize = 5;
@@ -50,6 +49,7 @@ struct Worker {
 struct Runner<'a> {
     setup: Setup<'a>,
     key: Key,
+    goal: Goal,
     atlas: Option<Atlas<'a>>,
     monitor: &'a dyn Monitor,
     deadline: Option<Instant>,
@@ -63,8 +63,14 @@ struct Runner<'a> {
     worst: Option<(usize, Estimate)>,
 }
 
-pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Monitor) -> Result<Posterior> {
-    let minutes = options.minutes.or(options.draws.is_none().then_some(DEFAULT_MINUTES));
+pub fn run(
+    model: &Model,
+    engine: Engine,
+    options: &FitOptions,
+    goal: Goal,
+    monitor: &dyn Monitor,
+) -> Result<Posterior> {
+    let minutes = options.minutes.or(goal.minutes.filter(|_| options.draws.is_none()));
     let deadline = minutes.map(|minutes| Instant::now() + Duration::from_secs_f64(60.0 * minutes));
     let setup = Setup {
         model,
@@ -73,7 +79,14 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
         parallel: !options.chains.is_multiple_of(rayon::current_num_threads()),
         atlas: None,
     };
-    monitor.progress(Progress { engine, stage: Stage::Search, done: 0, planned: 0, worst: None, loss: None });
+    monitor.progress(Progress {
+        engine: Some(engine),
+        stage: Stage::Search,
+        done: 0,
+        planned: 0,
+        worst: None,
+        loss: None,
+    });
     let start = |index: usize| {
         let mut chain = Chain::search(&setup, Key::new(options.seed).branch(index))?;
         chain.scatter(&setup)?;
@@ -94,6 +107,7 @@ pub fn run(model: &Model, engine: Engine, options: &FitOptions, monitor: &dyn Mo
     let mut runner = Runner {
         setup,
         key: Key::new(options.seed),
+        goal,
         atlas: None,
         monitor,
         deadline,
@@ -136,7 +150,7 @@ impl Runner<'_> {
     fn report(&self, stage: Stage, done: usize, planned: usize) {
         let worst = self.worst.map(|(_, estimate)| (estimate.rhat.unwrap_or(f64::NAN), estimate.ess()));
         self.monitor.progress(Progress {
-            engine: self.setup.engine,
+            engine: Some(self.setup.engine),
             stage,
             done,
             planned,
@@ -204,7 +218,7 @@ impl Runner<'_> {
         let model = self.setup.model;
         let estimates = self.estimates();
         let mut problems = ending
-            .filter(|_| !estimates.iter().all(Estimate::has_converged))
+            .filter(|_| !estimates.iter().all(|estimate| self.goal.is_met(estimate)))
             .map(String::from)
             .into_iter()
             .collect_vec();

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::cloud::Cloud;
-use super::{Bands, Guide};
-use crate::error::Result;
+use super::{Bands, Grid, Guide};
+use crate::error::{Result, error};
 use crate::math::random::{self, Key, Stream};
 use crate::math::stats::dot;
 use crate::model::{Level, Model};
@@ -161,9 +161,31 @@ fn island(
     trials
 }
 
+pub fn check_filtering(model: &Model) -> Result<()> {
+    if model.has_level() {
+        return Err(error!(
+            "a population is estimated from all subjects' trials, so it has no filtering paths"
+        )
+        .help("fit with `pooling = \"none\"`, or leave out `--filtering`"));
+    }
+    if !model.walks.processes.is_empty() {
+        return Err(error!(
+            "a Gaussian process is estimated from all trials, so it has no exact filtering paths"
+        )
+        .help("leave out `--filtering`"));
+    }
+    Ok(())
+}
+
 /// The filtering bands of a unit that shares nothing with others, and each trial's log predictive density.
 /// `draws` are of its vector given all trials.
-pub fn filter(model: &Model, index: usize, draws: &[Vec<f64>], key: Key) -> Result<Bands> {
+pub fn filtering(model: &Model, index: usize, draws: &[Vec<f64>], may_sum: bool, key: Key) -> Result<Bands> {
+    check_filtering(model)?;
+    if let Some(grid) =
+        (may_sum && Grid::suits(model)).then(|| Grid::solve(model, &model.units[index])).flatten()
+    {
+        return Ok(grid.bands(true));
+    }
     let (unit, prior, mut stream) = (&model.units[index], model.prior(&Level::default())?, key.stream());
     let mut guide = Guide::fit(model, unit, &prior, draws, key.named("guide"));
     guide.widen(draws, &mut stream);
@@ -185,6 +207,19 @@ pub fn filter(model: &Model, index: usize, draws: &[Vec<f64>], key: Key) -> Resu
             tally.add(&islands.iter().filter_map(|island| island.get(trial)).collect_vec(), offset)
         });
         (count, error) = (count + ROUND, tallies.iter().map(|tally| tally.error(paths)).fold(0.0, f64::max));
+    }
+    if std::env::var("DW_LOG").is_ok() {
+        let w = tallies.iter().position(|t| t.error(paths) == error).unwrap_or(0);
+        let t = &tallies[w];
+        eprintln!(
+            "unit {} particles {} islands {count} work {:.0}M worst {w} ess {:.0} last ess {:.0} err {:?}",
+            index + 1,
+            guide.particles,
+            (count * guide.particles * length) as f64 / 1e6,
+            t.weight.powi(2) / t.squared_weight,
+            tallies[length - 1].weight.powi(2) / tallies[length - 1].squared_weight,
+            [t.error(1), t.error(2), t.error(3)].map(|e| (e * 1e3) as i32)
+        );
     }
     let mut before = (count as f64).ln();
     let trial = |tally: &Tally| {

@@ -18,7 +18,7 @@ use itertools::Itertools;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
-pub use filtering::filter;
+pub use filtering::{check_filtering, filtering};
 pub use grid::{Grid, figures};
 pub use guide::Guide;
 
@@ -144,9 +144,9 @@ impl Walker {
             sweep.measure_information();
         }
         if sweep.walker.age == 0 {
- sweep.calm();
-}
-for _ in 0..sweep.walker.repeats {
+            sweep.calm();
+        }
+        for _ in 0..sweep.walker.repeats {
             let (walks, age) = (sweep.walks, sweep.walker.age);
             sweep.fit_surrogate(!lesson.rough);
             if age < UNFOLDING || age.is_multiple_of(REDRAWN) {
@@ -235,7 +235,8 @@ impl<'a> Sweep<'a> {
     fn calm(&mut self) {
         for walk in self.walks {
             let Some(Setting::Free(at)) = walk.sd else { continue };
-            let calm = CALM * self.stream.random_range(0.3..1.0) / self.walker.information[(walk.level, walk.level)].sqrt();
+            let calm = CALM * self.stream.random_range(0.3..1.0)
+                / self.walker.information[(walk.level, walk.level)].sqrt();
             let lowest = self.target.unit.bounds[at].low;
             self.walker.vector[at] = self.walker.vector[at].min(lowest + calm.max(0.1 * lowest));
         }

@@ -1,0 +1,16 @@
+//! Judging posteriors: against the truth of simulations, and against exact posteriors.
+
+mod agreement;
+mod confusion;
+mod distances;
+mod quantities;
+mod ranks;
+mod sample;
+mod uniformity;
+
+pub use agreement::{Agreement, Agreements, Measure, Score, of_bands, of_draws};
+pub use confusion::{Bin, Choice, Confusion};
+pub use quantities::{filtered_findings, findings};
+pub use ranks::{Finding, Quantity, Recovery, Tallies};
+pub use sample::Sample;
+pub use uniformity::{Band, band};
