@@ -1,4 +1,4 @@
-"""Measure driftwalk beside tuned NumPyro, JAX, Stan and bayesloop, in turn on one core, and print a table.
+"""Measure driftwalk beside tuned NumPyro, JAX, Stan, bayesloop and superstats, on one core.
 
     DRIFTWALK_DATA=folder python benches/compare.py [JOB ...]
 
@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "benches" / "peers"
@@ -176,6 +176,34 @@ class Bench:
         theirs = float(peer.output.split(" CPU s")[0].split()[-1])
         yield Row("`coal`, fit and paths", f"{ours:.2f} s", f"bayesloop {theirs:.1f} s", theirs / ours)
 
+    def amortized(self, trials: int) -> Iterator[Row]:
+        """The estimator against superstats: recovery after training, and the time for 1,000 draws."""
+        model, net, study = PEERS / "superstats.toml", self.scratch / f"net{trials}", self.scratch / f"study{trials}"
+        options, draws = [model, "--trials", trials, "--out", study], self.scratch / f"draws{trials}.npz"
+        run(BINARY, "calibrate", *options, "--export")
+        script = ["examples/superstats_draws.py", study / "data.csv", draws, "--trials", trials]
+        output = run(*ONE_CORE, sys.executable, *script).output
+        theirs = json.loads(output[output.index("{") :])
+        training = run(*ONE_CORE, BINARY, "train", model, "--trials", trials, "--minutes", 0.21, "--out", net).cpu
+        seconds = theirs["training"]["seconds_with_compile"]
+        yield Row(f"{trials} trials, training", f"{training:.1f} s", f"superstats {seconds:.0f} s", seconds / training)
+
+        def recovery(*source: object) -> str:
+            found = json.loads(run(BINARY, "calibrate", *options, *source, "--json").output)["quantities"]
+            paths = ([q for q in found if q["name"].startswith(f"path.{name}[")] for name in ["v", "a", "t0"])
+            return ", ".join(f"{fmean(q['recovery']['correlation'] for q in own):.2f}" for own in paths)
+
+        job = "The same, correlation with the true v, a and t0, on the same 100 series"
+        yield Row(job, recovery("--estimator", net), recovery("--posterior", draws, "--per-trial"))
+        own = ", ".join(f"{theirs['recovery'][name]['r']:.2f}" for name in ["v", "a", "tau"])
+        yield Row("The same, each on its own simulations", recovery("--estimator", net, "--replicates", 1000), own)
+        one, out = self.scratch / "one.csv", self.scratch / "run"
+        run(BINARY, "simulate", model, "--trials", trials, "--seed", 1, "--out", one, "--overwrite")
+        command = ["fit", model, "--data", one, "--estimator", net, "--out", out, "--overwrite"]
+        ours = median(run(*ONE_CORE, BINARY, *command).cpu for _ in range(5))
+        warm = theirs["seconds_per_1000_draws_cold_then_warm"][1]
+        yield Row("The same, 1,000 draws", f"{ours:.2f} s", f"{warm:.1f} s", warm / ours)
+
     def default(self) -> Iterator[Row]:
         """The default fit, on all cores."""
         usage, summary = self.fit("lba_static", pinned=False)
@@ -190,6 +218,8 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "ddm": Bench.ddm,
     "walk": Bench.walk,
     "coal": Bench.coal,
+    "amortized": lambda bench: bench.amortized(100),
+    "amortized-long": lambda bench: bench.amortized(400),
     "default": Bench.default,
 }
 
@@ -201,7 +231,7 @@ def main() -> None:
     jobs = [JOBS[name] for name in parser.parse_args().jobs or JOBS]
     data = Path(os.environ["DRIFTWALK_DATA"]).resolve() / "forstmann2008.csv"
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(data, Path(scratch))
+        bench = Bench(data, Path(os.environ.get("DRIFTWALK_KEEP", scratch)))
         print("| Job | driftwalk | Peer | Ratio |\n|---|---|---|---|")
         for row in (row for job in jobs for row in job(bench)):
             ratio = "" if row.ratio is None else f"{row.ratio:.1f}"

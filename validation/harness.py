@@ -4,7 +4,10 @@ import csv
 import json
 import os
 import subprocess
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,15 @@ NOT_CONVERGED = 3
 def data(name: str) -> Path:
     """A file of the folder that DRIFTWALK_DATA names."""
     return Path(os.environ["DRIFTWALK_DATA"]) / name
+
+
+@contextmanager
+def workplace() -> Iterator[Path]:
+    """A scratch folder, or the one that DRIFTWALK_KEEP names. A later script takes up the exact runs kept there."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(os.environ.get("DRIFTWALK_KEEP", scratch))
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

@@ -12,13 +12,12 @@ import json
 import math
 import statistics
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from harness import ROOT, ask, data, finish, fit, read_rows, run, table, verdict
+from harness import ROOT, ask, data, finish, fit, read_rows, run, table, verdict, workplace
 
 EXAMPLES, REFERENCE = ROOT / "examples", ROOT / "tests" / "reference"
 Row = dict[str, str]
@@ -92,10 +91,11 @@ def filtering(folder: Path) -> bool:
     static.write_text(walk.read_text().split("[[dynamics]]")[0])
     run("simulate", static, "--subjects", 100, "--trials", 100, "--seed", 1, "--out", trials)
     started = time.monotonic()
-    converged = report("100 series", fit(walk, trials, folder))
+    fit(walk, trials, folder, "--draws", 200)  # It only guides the filters, which have their own check.
     run("paths", folder, "--filtering", strict=True)
-    print(f"  with every filter's Monte Carlo error under 0.04 SD: {time.monotonic() - started:.0f} s in all")
-    return converged
+    seconds = time.monotonic() - started
+    print(f"100 series, with every filter's Monte Carlo error under 0.04 SD: {seconds:.0f} s")
+    return True
 
 
 def colour_model(name: str, path: Path) -> Path:
@@ -109,12 +109,13 @@ def colour_model(name: str, path: Path) -> Path:
     return path
 
 
-def colour(folder: Path) -> bool:
+def colour(stem: Path) -> bool:
     """Each colour subject's evidence under four transitions, and the paths by the conditions, which they never see."""
     trials, evidences = read_rows(data("schumacher2024_colour.csv")), {}
     for name in TRANSITIONS:
+        folder = stem.with_name(name)
         model = colour_model(name, folder.with_suffix(".toml"))
-        report(name, fit(model, data("schumacher2024_colour.csv"), folder, "--minutes", 3))
+        report(name, fit(model, data("schumacher2024_colour.csv"), folder, "--warmup", 100, "--minutes", 2))
         evidences[name] = ask("evidence", folder, "--error", 0.2 * math.sqrt(14), "--minutes", 4)["subjects"]
         for parameter, column in [("v", "difficulty"), ("a", "condition")]:
             means = means_by(zip((trial[column] for trial in trials), paths(folder, parameter), strict=True))
@@ -143,7 +144,9 @@ def lexical(folder: Path) -> bool:
 
 def dots(folder: Path) -> bool:
     """The random-dot subjects' thresholds over blocks, by group."""
-    converged = report("dots", fit(EXAMPLES / "ddm_random_walk.toml", data("evans2017_dots.csv"), folder, "--minutes", 8))
+    converged = report(
+        "dots", fit(EXAMPLES / "ddm_random_walk.toml", data("evans2017_dots.csv"), folder, "--minutes", 5)
+    )
     pairs, rows = list(zip(read_rows(data("evans2017_dots.csv")), paths(folder, "a"), strict=True)), []
     for group in sorted({(trial["block_type"], trial["feedback"]) for trial, _ in pairs}):
         own = ((trial, row) for trial, row in pairs if (trial["block_type"], trial["feedback"]) == group)
@@ -165,5 +168,5 @@ JOBS: dict[str, Callable[[Path], bool]] = {
 }
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        finish([JOBS[name](Path(scratch) / name) for name in sys.argv[1:] or JOBS])
+    with workplace() as scratch:
+        finish([JOBS[name](scratch / name) for name in sys.argv[1:] or JOBS])

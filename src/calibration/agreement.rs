@@ -71,7 +71,10 @@ pub struct Agreement {
 
 /// The means of the figures over data sets. Its memory does not grow with their number.
 #[derive(Default)]
-pub struct Agreements(IndexMap<(String, Option<usize>), IndexMap<Measure, (Score, f64)>>);
+pub struct Agreements(IndexMap<(String, Option<usize>), Sums>);
+
+/// Each measure's sum and count.
+type Sums = IndexMap<Measure, (Score, f64)>;
 
 impl Agreements {
     pub fn add(&mut self, Agreement { name, trial, scores }: Agreement) {

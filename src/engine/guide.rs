@@ -40,7 +40,7 @@ impl<'a> Guides<'a> {
             let prior = model.prior(&draws[draws.len() / 2].level)?;
             let guide = |(index, unit): (usize, _)| {
                 let own = spread(CHARTED).map(|state| state.units[index].clone()).collect_vec();
-                Guide::fit(model, unit, &prior, &own, key.branch(index))
+                Guide::fit(model, unit, &prior, &own, unit.timeline().length, key.branch(index))
             };
             return Ok(Self::Filtered(model.units.par_iter().enumerate().map(guide).collect()));
         }

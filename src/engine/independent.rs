@@ -13,13 +13,16 @@ use crate::model::{Level, Model, State};
 /// Paths are drawn in batches of about this many numbers.
 const BATCH: usize = 10_000_000;
 
-/// `draws` is given a unit, the number of its first draw and a count, and returns so many vectors with their paths.
+/// A unit's vector, and its paths.
+pub type Draw = (Vec<f64>, Vec<Path>);
+
+/// `draws` is given a unit, the number of its first draw and a count, and returns so many.
 pub fn posterior(
     model: &Model,
     engine: Engine,
     chains: usize,
     length: usize,
-    draws: impl Fn(usize, usize, usize) -> Vec<(Vec<f64>, Vec<Path>)> + Sync,
+    draws: impl Fn(usize, usize, usize) -> Vec<Draw> + Sync,
 ) -> Posterior {
     let (mut traces, mut paths) = (vec![Trace::default(); chains], vec![Trace::default(); chains]);
     let numbers = model.trials.table.len() * model.walks.laws.len() + model.columns();

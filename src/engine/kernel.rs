@@ -157,12 +157,12 @@ pub fn move_subject(
         let walker = subject
             .walker
             .get_or_insert_with(|| Walker::new(target, target.unit.vector(&subject.local.position)));
-        let transition = walker.update(*target, lesson, stream);
+        let transition = walker.update(*target, subject.repeats, lesson, stream);
         subject.local.position = target.unit.position(&walker.vector);
         return transition;
     }
     let checked = target.detail == Detail::Coarse && !lesson.rough;
-    let repeats = if checked { COARSE_TRANSITIONS } else { 1 };
+    let repeats = if checked { COARSE_TRANSITIONS } else { subject.repeats };
     let choice =
         chart.filter(|_| setup.engine != Engine::Pmwg && setup.metric == Metric::Dense).map(|chart| {
             let log_choices = chart.log_choices(&subject.local.position);

@@ -33,7 +33,7 @@ pub use monitor::{Monitor, Progress, Silent, Stage};
 pub use options::{Engine, FitOptions, Metric};
 
 pub(crate) use options::Goal;
-pub(crate) use walks::{Bands, Grid, check_filtering, filtering};
+pub(crate) use walks::{Bands, FILTER_ERROR, Grid, check_filtering, filtering};
 
 use crate::diagnostics::Estimate;
 use crate::draws::Draws;

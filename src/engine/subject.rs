@@ -21,6 +21,9 @@ pub struct Conditional<'a> {
     pub prior: &'a Gaussian,
 }
 
+/// Under a population there are few repeats, as they do not hasten the group level.
+const MOST_REPEATS: [usize; 2] = [200, 3];
+
 /// A chain's hold on one unit.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Subject {
@@ -34,6 +37,8 @@ pub struct Subject {
     pub tuning: Tuning,
     /// Under walks, the paths. `local` then only mirrors their vector.
     pub walker: Option<Walker>,
+    /// How many times it moves in each of the chain's sweeps.
+    pub repeats: usize,
 }
 
 impl Subject {
@@ -45,7 +50,14 @@ impl Subject {
             detail: target.detail,
             excess: None,
             walker: None,
+            repeats: if target.model.walks.laws.is_empty() { 1 } else { 2 },
         }
+    }
+
+    /// Multiplies the work that it does in each of the chain's sweeps.
+    pub fn hasten(&mut self, factor: f64, pooled: bool) {
+        self.repeats =
+            ((self.repeats as f64 * factor).round() as usize).clamp(1, MOST_REPEATS[usize::from(pooled)]);
     }
 
     pub fn place(&mut self, local: Point, excess: Option<f64>) {

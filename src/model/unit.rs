@@ -186,7 +186,7 @@ impl Model {
             series: subjects.into_iter().flat_map(of_subject).collect(),
             bounds,
             caps: caps.into_iter().flatten().collect(),
-            fastest: fastest,
+            fastest,
         })
     }
 

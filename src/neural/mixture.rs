@@ -19,6 +19,8 @@ pub struct Frame {
     pub means: [f64; WIDTH],
     /// Zero for an atom.
     pub sds: [f64; WIDTH],
+    /// How far an output of one moves each mean.
+    pub reaches: [f64; WIDTH],
 }
 
 /// A value, and a bit for each part that it may have come from.
@@ -45,6 +47,7 @@ fn corrections<S: Simd>(simd: S, outputs: &[f32]) -> [Lanes<S>; 3] {
 impl Frame {
     pub fn set(&mut self, part: usize, weight: f64, mean: f64, sd: f64) {
         (self.weights[part], self.means[part], self.sds[part]) = (weight, mean, sd);
+        self.reaches[part] = sd;
     }
 
     /// The mixture that some outputs make of it. Its weights sum to one.
@@ -54,7 +57,7 @@ impl Frame {
             let (weights, sds) = (exp(odds) * load(simd, &self.weights, 0), load(simd, &self.sds, 0));
             Self {
                 weights: (weights / weights.reduce_sum()).to_array(),
-                means: shift.mul_add(sds, load(simd, &self.means, 0)).to_array(),
+                means: shift.mul_add(load(simd, &self.reaches, 0), load(simd, &self.means, 0)).to_array(), reaches: self.reaches,
                 sds: (exp(stretch) * sds).to_array(),
             }
         })
@@ -69,13 +72,14 @@ impl Frame {
             let (allowed, sds) = (load(simd, &allowed, 0), load(simd, &self.sds, 0));
             let (weights, normal) = (exp(odds) * load(simd, &self.weights, 0), sds.simd_gt(0.0));
             let (sharper, unit) = (exp(normal.select(-stretch, zero)), 1.0 / normal.select(sds, splat(simd, 1.0)));
-            let score = normal.select(((target.value - load(simd, &self.means, 0)) * unit - shift) * sharper, zero);
+            let (reaches, precision) = (load(simd, &self.reaches, 0), unit * sharper);
+            let score = normal.select((target.value - shift.mul_add(reaches, load(simd, &self.means, 0))) * precision, zero);
             let logs = allowed.simd_gt(0.0).select((score * score).mul_add(-0.5, odds), splat(simd, -1e300));
             let top = logs.reduce_max();
-            let densities = exp(logs - top) * allowed * unit * sharper;
+            let densities = exp(logs - top) * allowed * precision;
             let (density, weight) = (densities.reduce_sum(), weights.reduce_sum());
             let (shares, score) = (densities * (factor / density), score.max(-FARTHEST).min(FARTHEST));
-            let all = [weights * (factor / weight) - shares, -shares * score * sharper, normal.select(shares * (1.0 - score * score), zero)];
+            let all = [weights * (factor / weight) - shares, -shares * score * precision * reaches, normal.select(shares * (1.0 - score * score), zero)];
             for (slopes, lanes) in slopes[..OUTPUTS].chunks_exact_mut(WIDTH).zip(all) {
                 // Subnormal numbers would be slow.
                 for (slope, value) in slopes.iter_mut().zip(lanes.abs().simd_gt(1e-20).select(lanes, zero).to_array()) {

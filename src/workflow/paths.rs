@@ -67,6 +67,7 @@ impl Run {
                     unit,
                     &draws,
                     is_summed,
+                    engine::FILTER_ERROR,
                     Key::new(self.seed()).named("filter").branch(unit),
                 );
             }

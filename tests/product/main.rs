@@ -5,6 +5,8 @@ mod comparison;
 mod extension;
 mod files;
 mod messages;
+mod networks;
 mod posteriors;
+mod studies;
 mod support;
 mod walks;

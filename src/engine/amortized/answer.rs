@@ -265,7 +265,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Joint draws of one subject, and whether the data are possible at all of them.
-    fn draws(&self, subject: usize, count: usize, key: Key) -> (Vec<(Vec<f64>, Vec<Path>)>, bool) {
+    fn draws(&self, subject: usize, count: usize, key: Key) -> (Vec<independent::Draw>, bool) {
         let (model, context) = (self.plan.model, self.context(subject));
         // The steps keep below their ceilings themselves, and under a Gaussian process too few draws would pass.
         let is_checked = model.file.observation.abilities().density

@@ -59,8 +59,9 @@ impl Plan<'_> {
         match role {
             Role::Plain => (),
             Role::Start => {
-                frame.means[..4].fill(hint.mean);
-                frame.sds.iter_mut().for_each(|sd| *sd *= hint.sd);
+                (0..4).for_each(|part| {
+                    frame.set(part, frame.weights[part], hint.mean, frame.sds[part] * hint.sd)
+                });
                 if hint.ceiling < hint.mean + 5.0 * hint.sd {
                     frame.set(4, 0.2, hint.ceiling - hint.sd, 0.5 * hint.sd);
                 }

@@ -3,7 +3,7 @@
 //! The first guess is the transition itself, so a network learns only how the data bend it. A step is learned before
 //! the bounds act, where it has a density, and then goes through the model's own edge.
 
-use super::inputs::soft;
+use super::inputs::{soft, squeezed};
 use super::plan::{AT_BOUNDS, Hint, Plan, Track, WITHIN, inside, reflected};
 use super::statics::below;
 use crate::dynamics::walks::{Path, Walk};
@@ -71,7 +71,7 @@ impl Step<'_> {
             3.0 * sd / both,
             3.0 * gap * sd / both,
             0.5 * f64::from(((sd / hint.sd).max(1e-3) as f32).ln()) + 0.7,
-            soft((hint.mean - before.mean) / (sd + 0.1 * hint.sd), 6.0),
+            squeezed(10.0 * (hint.mean - before.mean) / hint.sd),
             2.0 * (near(mean - track.bounds.low) - near(track.bounds.high - mean)),
             soft((hint.ceiling - mean) / sd, 4.0) - 4.0,
             soft((hint.ceiling - mean) / both, 3.0) - 3.0,
@@ -82,9 +82,14 @@ impl Step<'_> {
     pub fn frame(&self) -> Frame {
         let (Self { mean, sd, jump, hint, track, walk }, mut frame) = (*self, Frame::default());
         let (stays, wild) = ((1.0 - jump).max(1e-9), f64::from(walk.stability.is_some()));
-        frame.set(0, stays, mean, walk.sd.map_or(0.0, |_| sd));
+        frame.set(0, stays, mean, 0.0);
         if walk.sd.is_some() {
-            frame.set(1, 0.2 * stays, mean, sd * (0.7 + 1.8 * wild));
+            // The data pull a step by its variance over the path's SD. Errors on any larger scale would add up over trials.
+            let share = sd / (sd * sd + hint.sd * hint.sd).sqrt();
+            let pulled = mean + 0.5 * sd * share * soft((hint.mean - mean) / hint.sd, 8.0);
+            frame.set(0, stays, pulled, sd);
+            frame.set(1, 0.2 * stays, pulled, sd * (0.7 + 1.8 * wild));
+            frame.reaches[..2].iter_mut().for_each(|reach| *reach *= 1.5 * share);
             if hint.ceiling < mean + 4.0 * sd {
                 frame.set(2, 0.1 * stays, hint.ceiling - 0.3 * sd, 0.3 * sd);
             }

@@ -28,7 +28,10 @@ const FIXED_SHARDS: usize = 4;
 /// The series from which the scales are taken, and those that show what is familiar.
 const PILOT: usize = 256;
 const FAMILIAR: usize = 3000;
-const RATE: f64 = 4e-3;
+/// A shard has about this many trials.
+const SHARD: usize = 1600;
+/// The largest learning rate, times the root of the width.
+const RATE: f64 = 0.064;
 const WARM_UP: f64 = 0.02;
 /// The held-out loss is taken this many times, and a checkpoint is offered after this many seconds.
 const CHECKS: f64 = 20.0;
@@ -96,10 +99,6 @@ impl TrainOptions {
     }
 }
 
-fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-
 /// How much one step takes on.
 struct Size {
     width: usize,
@@ -122,14 +121,7 @@ impl Size {
         let width =
             [(60.0, 32), (500.0, 48), (5000.0, 64)].iter().find(|own| effort < own.0).map_or(96, |own| own.1);
         let fewest = if members > 1 { 16 } else { 4 };
-        Self {
-            width: knob("DW_WIDTH", width as f64) as usize,
-            shards,
-            series: knob(
-                "DW_SERIES",
-                (1600 / trials).max(fewest).min(4 * MOST_TRIALS / trials).min(64) as f64,
-            ) as usize,
-        }
+        Self { width, shards, series: (SHARD / trials).max(fewest).min(4 * MOST_TRIALS / trials).min(64) }
     }
 }
 
@@ -267,9 +259,6 @@ pub fn train(
             };
             (checked, loss) =
                 ((done * CHECKS).floor(), held_out.chunks(size.series).map(of_part).sum::<f64>() / 4.0);
-            if knob("DW_LOG", 0.0) > 0.0 {
-                eprintln!("{step} {seconds:.1} {loss:.4}");
-            }
         }
         if !loss.is_finite() {
             return Err(error!("training broke down, as the prior gives values too extreme to learn from")
@@ -301,7 +290,7 @@ pub fn train(
         }
         let (key, rate) = (
             steps_key.branch(step),
-            knob("DW_RATE", RATE) * ((done + 1e-3) / WARM_UP).min(1.0) * (1.0 - done),
+            RATE / (size.width as f64).sqrt() * ((done + 1e-3) / WARM_UP).min(1.0) * (1.0 - done),
         );
         let length = teacher.length(&mut key.stream());
         (&mut learners, &mut network.members).into_par_iter().enumerate().try_for_each(

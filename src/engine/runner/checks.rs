@@ -7,7 +7,7 @@ use super::warm_up::EFFICIENCY;
 use super::{Runner, STRETCH, most_kept};
 use crate::diagnostics::{Diagnoser, Estimate};
 use crate::draws::Trace;
-use crate::engine::Engine;
+
 use crate::error::Result;
 
 /// A subject whose transitions diverge more often than this may have a region that is never visited.
@@ -19,6 +19,8 @@ const STRAYING: f64 = 1.1;
 const MOST_RETUNINGS: usize = 3;
 /// Chains this far apart after all that are in different modes, and more draws will not help.
 const HOPELESS: f64 = 1.3;
+/// Against the limit on iterations, this many sweeps of a subject's walks count as one.
+const SWEEPS: usize = 6;
 
 impl Runner<'_> {
     /// Samples until every check passes. Given `warmup`, tunes again for longer than that where it helps.
@@ -56,12 +58,12 @@ impl Runner<'_> {
                 return Ok(Some(
                     "The chains stay apart, so the posterior has several modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
                 ));
-            } else if planned >= self.goal.most {
+            } else if planned.max(self.sweeps_of_walks() / SWEEPS) >= self.goal.most {
                 return Ok(Some(
                     "The chains mix too slowly to converge. Try fewer coefficients, or tighter priors.",
                 ));
             } else {
-                if self.setup.engine == Engine::Particle {
+                if !self.setup.model.walks.is_empty() {
                     self.hasten(|ess, draws| if ess < 0.5 * EFFICIENCY * draws { 1.5 } else { 1.0 });
                 }
                 // Sweeps with jumps cost far more than a check does.
@@ -69,6 +71,18 @@ impl Runner<'_> {
                     (planned + planned / if self.atlas.is_some() { 10 } else { 4 }).next_multiple_of(STRETCH);
             }
         }
+    }
+
+    /// The most sweeps that the walks of one subject have had.
+    fn sweeps_of_walks(&self) -> usize {
+        self.workers[0]
+            .chain
+            .subjects
+            .iter()
+            .flat_map(|subject| &subject.walker)
+            .map(|walker| walker.age)
+            .max()
+            .unwrap_or(0)
     }
 
     fn estimator(&self) -> impl Fn(usize) -> Estimate + Sync {

@@ -22,7 +22,7 @@ use crate::model::Model;
 
 /// Chains run this many iterations between looks at the clock, or fewer where each is many sweeps.
 const STRETCH: usize = 50;
-const PARTICLE_STRETCH: usize = 5;
+const PATH_STRETCH: usize = 5;
 /// A fit that is stopped still takes this many draws.
 const SHORTEST_RUN: usize = 10;
 
@@ -144,7 +144,7 @@ impl Runner<'_> {
     }
 
     fn stretch(&self) -> usize {
-        if self.setup.engine == Engine::Particle { PARTICLE_STRETCH } else { STRETCH }
+        if self.setup.model.walks.is_empty() { STRETCH } else { PATH_STRETCH }
     }
 
     fn report(&self, stage: Stage, done: usize, planned: usize) {

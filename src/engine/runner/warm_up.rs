@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use super::{Runner, Worker};
+use crate::engine::Stage;
 use crate::engine::chain::{Lesson, Setup};
 use crate::engine::labels::Alignment;
 use crate::engine::modes::Atlas;
-use crate::engine::{Engine, Stage};
 use crate::error::Result;
 use crate::model::State;
 
@@ -38,7 +38,7 @@ impl Runner<'_> {
         }
         self.tune(length)?;
         self.forget();
-        if self.setup.engine == Engine::Particle && length > 0 {
+        if !model.walks.is_empty() && length > 0 {
             if self.sample(PILOT)?.is_none() {
                 self.hasten(|ess, draws| (EFFICIENCY * draws / ess).clamp(0.5, 8.0));
             }
@@ -94,7 +94,7 @@ impl Runner<'_> {
         (self.thinning, self.path_thinning) = (1, 1);
     }
 
-    /// Multiplies the work of each subject's walks by a factor, given its least effective sample size and the number of draws.
+    /// Multiplies the work of each subject by a factor, given its least effective sample size and the number of draws.
     pub(super) fn hasten(&mut self, factor: impl Fn(f64, f64) -> f64) {
         let (model, draws) = (self.setup.model, (self.workers.len() * self.workers[0].draws.len()) as f64);
         let (estimates, mut least) = (self.estimates(), vec![draws; model.units.len()]);
@@ -104,7 +104,7 @@ impl Runner<'_> {
         for (subject, &ess) in
             self.workers.iter_mut().flat_map(|worker| worker.chain.subjects.iter_mut().zip(&least))
         {
-            subject.walker.iter_mut().for_each(|walker| walker.hasten(factor(ess, draws), model.has_level()));
+            subject.hasten(factor(ess, draws), model.has_level());
         }
     }
 }

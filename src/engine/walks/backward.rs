@@ -19,6 +19,7 @@ impl Sweep<'_> {
             vector,
             conditional,
             lookahead: None,
+            trials: self.length(),
             reversed: false,
             count: PARTICLES,
         };

@@ -35,7 +35,8 @@ pub struct Filter<'a> {
     /// If given, only this path moves. The first particle follows its present values, and the other paths stay.
     pub conditional: Option<(usize, &'a [Path])>,
     pub lookahead: Option<&'a Lookahead>,
-    /// Whether to take the trials from last to first.
+    /// How many of the first trials to take, and whether from last to first.
+    pub trials: usize,
     pub reversed: bool,
     pub count: usize,
 }
@@ -117,8 +118,8 @@ impl Filter<'_> {
         let mut earlier = vec![vec![Vec::new(); memory]; moving.len()];
         let (mut ancestors, mut chances, mut spare, mut scratch) =
             (Vec::new(), Vec::new(), vec![0.0; count], Aligned::default());
-        for step in 0..timeline.length {
-            let trial = if self.reversed { timeline.length - 1 - step } else { step };
+        for step in 0..self.trials {
+            let trial = if self.reversed { self.trials - 1 - step } else { step };
             if step > 0 {
                 chances.clone_from(&cloud.weights);
                 self.lookahead

@@ -2,25 +2,33 @@
 //!
 //! Islands are independent, and each trial weights them by their evidence up to it. So the static parameters are
 //! learned as the trials arrive, and the islands' spread gives the Monte Carlo error. Islands are added until that
-//! is small on every trial.
+//! is small on every trial, and stop at the last trial that still needs them. Where the posterior of some trial is too
+//! unlike the guide's, a new guide is fitted to it, for the trials up to there.
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::cloud::Cloud;
+use super::guide::PARTICLES;
 use super::{Bands, Grid, Guide};
 use crate::error::{Result, error};
+use crate::math::elementary::exponentiate;
 use crate::math::random::{self, Key, Stream};
-use crate::math::stats::dot;
+use crate::math::stats::{dot, total};
 use crate::model::{Level, Model};
 
-/// The Monte Carlo error to reach for each path's mean, in posterior SDs, and the effective islands that must vouch for it.
-const LARGEST_ERROR: f64 = 0.04;
+/// The usual Monte Carlo error to reach for each path's mean, in posterior SDs, and the effective islands that must vouch for it.
+pub const FILTER_ERROR: f64 = 0.04;
 const FEWEST_EFFECTIVE: f64 = 30.0;
 const ROUND: usize = 64;
-/// The most steps of particles that a subject gets.
-const MOST_WORK: usize = 3_000_000_000;
-const MOST_ISLANDS: usize = 50_000;
+/// The most steps of particles that a subject gets, for each of its trials.
+const MOST_WORK: usize = 6_000_000;
+/// A guide is given up if, after this many islands, its last trial in need has this many times the error to reach.
+const PATIENCE: usize = 384;
+const HOPELESS: f64 = 2.25;
+/// A new guide is fitted to this many draws, of which about this many are distinct.
+const GUIDING: usize = 200;
+const DISTINCT: f64 = 40.0;
 /// The particles of an island that count towards the intervals, and the points that sum up all of those.
 const SAMPLED: usize = 8;
 const SKETCH: usize = 200;
@@ -55,6 +63,9 @@ struct Sums {
 /// The islands so far, on one trial. Weights are relative to the largest.
 #[derive(Clone)]
 struct Tally {
+    /// The number of its first island, and how many it has.
+    first: usize,
+    count: usize,
     top: f64,
     weight: f64,
     squared_weight: f64,
@@ -75,7 +86,12 @@ pub(super) fn quantiles(points: &mut [(f64, f64)], shares: impl Iterator<Item = 
 }
 
 impl Tally {
+    fn log_evidence(&self) -> f64 {
+        self.top + (self.weight / self.count as f64).ln()
+    }
+
     fn add(&mut self, islands: &[&(f64, Vec<View>)], offset: f64) {
+        self.count += ROUND;
         let Some(top) = islands.iter().map(|island| island.0).reduce(f64::max).map(|top| top.max(self.top))
         else {
             return;
@@ -130,15 +146,17 @@ impl Tally {
     }
 }
 
-/// Each trial's log weight and views, for as long as the island lasts.
+/// An island's vector, and each trial's log weight and views for as long as it lasts.
 fn island(
     model: &Model,
     guide: &Guide<'_>,
     prior: &crate::math::banded::Gaussian,
     key: Key,
-) -> Vec<(f64, Vec<View>)> {
+) -> (Vec<f64>, Vec<(f64, Vec<View>)>) {
+    let mut own = Vec::new();
     let (mut trials, mut picking): (_, Stream) = (Vec::new(), key.branch(0).stream());
     guide.island(prior, &mut key.stream(), |vector, log_weight, cloud| {
+        vector.clone_into(&mut own);
         let chosen = random::spread_over(&mut picking, &cloud.weights, SAMPLED);
         let path =
             |(walk, particles): (&crate::dynamics::walks::Walk, &crate::dynamics::walks::Path)| match model
@@ -158,7 +176,26 @@ fn island(
             model.walks.laws.iter().zip(&cloud.particles).map(path).chain(statics).collect(),
         ));
     });
-    trials
+    (own, trials)
+}
+
+/// Draws of the vector given the trials up to one, from islands' vectors and log weights. The weights are flattened until enough count.
+fn resampled(islands: &[(Vec<f64>, Vec<f64>)], trial: usize, stream: &mut Stream) -> Option<Vec<Vec<f64>>> {
+    let (vectors, logs): (Vec<_>, Vec<f64>) =
+        islands.iter().filter_map(|(vector, logs)| Some((vector, logs.get(trial)?))).unzip();
+    let flattened = |step: i32| {
+        let mut weights = logs.iter().map(|log| log * 0.8f64.powi(step)).collect_vec();
+        exponentiate(&mut weights);
+        let sum = total(&weights);
+        (sum * sum > DISTINCT * dot(&weights, &weights))
+            .then(|| weights.iter().map(|weight| weight / sum).collect_vec())
+    };
+    Some(
+        random::spread_over(stream, &(0..40).find_map(flattened)?, GUIDING)
+            .into_iter()
+            .map(|at| vectors[at].clone())
+            .collect(),
+    )
 }
 
 pub fn check_filtering(model: &Model) -> Result<()> {
@@ -179,7 +216,14 @@ pub fn check_filtering(model: &Model) -> Result<()> {
 
 /// The filtering bands of a unit that shares nothing with others, and each trial's log predictive density.
 /// `draws` are of its vector given all trials.
-pub fn filtering(model: &Model, index: usize, draws: &[Vec<f64>], may_sum: bool, key: Key) -> Result<Bands> {
+pub fn filtering(
+    model: &Model,
+    index: usize,
+    draws: &[Vec<f64>],
+    may_sum: bool,
+    goal: f64,
+    key: Key,
+) -> Result<Bands> {
     check_filtering(model)?;
     if let Some(grid) =
         (may_sum && Grid::suits(model)).then(|| Grid::solve(model, &model.units[index])).flatten()
@@ -187,47 +231,73 @@ pub fn filtering(model: &Model, index: usize, draws: &[Vec<f64>], may_sum: bool,
         return Ok(grid.bands(true));
     }
     let (unit, prior, mut stream) = (&model.units[index], model.prior(&Level::default())?, key.stream());
-    let mut guide = Guide::fit(model, unit, &prior, draws, key.named("guide"));
-    guide.widen(draws, &mut stream);
     let (paths, length) = (model.walks.laws.len(), unit.timeline().length);
+    let guide_for = |draws: &[Vec<f64>], trials: usize, key: Key| {
+        let mut guide = Guide::fit(model, unit, &prior, draws, trials, key);
+        guide.widen(draws, &mut key.stream());
+        guide
+    };
+    let (mut guide, mut aim) = (guide_for(draws, length, key.named("guide")), length);
     let blank = Tally {
+        first: 0,
+        count: 0,
         top: f64::MIN,
         weight: 0.0,
         squared_weight: 0.0,
         sums: vec![Sums::default(); paths + guide.statics.len()],
     };
-    let (mut tallies, mut count, mut error) = (vec![blank; length], 0, f64::INFINITY);
-    while error > LARGEST_ERROR && count < MOST_ISLANDS && count * guide.particles * length < MOST_WORK {
+    // The best tally of each trial so far, and those of the present guide.
+    let (mut tallies, mut present, mut weighed, mut work) =
+        (vec![blank.clone(); length], vec![blank.clone(); length], Vec::new(), 0);
+    for count in (0..).step_by(ROUND) {
         let islands: Vec<_> = (count..count + ROUND)
             .into_par_iter()
             .map(|number| island(model, &guide, &prior, key.branch(number)))
             .collect();
         let offset = random::uniform(&mut stream);
-        tallies.par_iter_mut().enumerate().for_each(|(trial, tally)| {
-            tally.add(&islands.iter().filter_map(|island| island.get(trial)).collect_vec(), offset)
-        });
-        (count, error) = (count + ROUND, tallies.iter().map(|tally| tally.error(paths)).fold(0.0, f64::max));
-    }
-    if std::env::var("DW_LOG").is_ok() {
-        let w = tallies.iter().position(|t| t.error(paths) == error).unwrap_or(0);
-        let t = &tallies[w];
-        eprintln!(
-            "unit {} particles {} islands {count} work {:.0}M worst {w} ess {:.0} last ess {:.0} err {:?}",
-            index + 1,
-            guide.particles,
-            (count * guide.particles * length) as f64 / 1e6,
-            t.weight.powi(2) / t.squared_weight,
-            tallies[length - 1].weight.powi(2) / tallies[length - 1].squared_weight,
-            [t.error(1), t.error(2), t.error(3)].map(|e| (e * 1e3) as i32)
+        (&mut present[..guide.trials], &mut tallies).into_par_iter().enumerate().for_each(
+            |(trial, (tally, best))| {
+                tally.add(&islands.iter().filter_map(|island| island.1.get(trial)).collect_vec(), offset);
+                if tally.first == best.first || tally.error(paths) <= best.error(paths) {
+                    best.clone_from(tally);
+                }
+            },
         );
+        weighed.drain(..weighed.len().saturating_sub(10 * PATIENCE));
+        weighed.extend(
+            islands
+                .into_iter()
+                .map(|(vector, trials)| (vector, trials.iter().map(|trial| trial.0).collect_vec())),
+        );
+        work += ROUND * guide.particles * guide.trials;
+        let Some(last) =
+            tallies.iter().rposition(|tally| tally.error(paths) > goal).filter(|_| work < MOST_WORK * length)
+        else {
+            break;
+        };
+        guide.trials = last + 1;
+        if weighed.len() >= PATIENCE && present[last].error(paths) > HOPELESS * goal {
+            let (fewest, draws) = (
+                if aim == last + 1 { 2 * guide.particles } else { 0 },
+                resampled(&weighed, last, &mut stream).unwrap_or_else(|| draws.to_vec()),
+            );
+            (guide, aim) = (guide_for(&draws, last + 1, key.named("guide").branch(count)), last + 1);
+            guide.particles = guide.particles.max(fewest.min(*PARTICLES.end()));
+            present.fill(Tally { first: count + ROUND, ..blank.clone() });
+            weighed.clear();
+        }
     }
-    let mut before = (count as f64).ln();
+    let (error, mut before) = (tallies.iter().map(|tally| tally.error(paths)).fold(0.0, f64::max), 0.0);
     let trial = |tally: &Tally| {
-        let so_far = tally.top + tally.weight.ln();
-        let predictive = [so_far - std::mem::replace(&mut before, so_far), f64::NAN, f64::NAN, f64::NAN];
+        let predictive = [
+            tally.log_evidence() - std::mem::replace(&mut before, tally.log_evidence()),
+            f64::NAN,
+            f64::NAN,
+            f64::NAN,
+        ];
         tally.sums.iter().map(|sums| tally.figures(sums)).chain([predictive]).collect()
     };
-    let problem = (error > LARGEST_ERROR).then(|| {
+    let problem = (error > goal).then(|| {
         let (worst, label) =
             (tallies.iter().position(|tally| tally.error(paths) == error).unwrap_or(0) + 1, &unit.label);
         let how = if error.is_finite() {

@@ -21,7 +21,7 @@ use crate::prior::Law;
 
 /// Particles are added until the variance of a filter's log evidence is below this.
 const NOISE: f64 = 1.0;
-const PARTICLES: std::ops::RangeInclusive<usize> = 128..=40_000;
+pub const PARTICLES: std::ops::RangeInclusive<usize> = 128..=40_000;
 /// The share of the islands whose parameters come from their priors.
 const FROM_PRIOR: f64 = 0.12;
 
@@ -36,6 +36,8 @@ pub struct Guide<'a> {
     proposal: Option<Mixture>,
     lookahead: Lookahead,
     pub particles: usize,
+    /// How many of the first trials its islands take.
+    pub trials: usize,
 }
 
 fn moments(points: &[Vec<f64>]) -> Part {
@@ -44,8 +46,15 @@ fn moments(points: &[Vec<f64>]) -> Part {
 }
 
 impl<'a> Guide<'a> {
-    /// `draws` are of the unit's vector, and `prior` is a typical one.
-    pub fn fit(model: &'a Model, unit: &'a Unit, prior: &Gaussian, draws: &[Vec<f64>], key: Key) -> Self {
+    /// `draws` are of the unit's vector given so many `trials`, and `prior` is a typical one.
+    pub fn fit(
+        model: &'a Model,
+        unit: &'a Unit,
+        prior: &Gaussian,
+        draws: &[Vec<f64>],
+        trials: usize,
+        key: Key,
+    ) -> Self {
         let (statics, mut stream) =
             ((0..model.layout.size()).filter(|&at| !model.walks.is_start(at)).collect_vec(), key.stream());
         let median = |at: usize| quantile(&sorted(draws.iter().map(|draw| draw[at]).collect()), 0.5);
@@ -58,12 +67,21 @@ impl<'a> Guide<'a> {
             vector: &typical,
             conditional: None,
             lookahead: None,
+            trials,
             reversed: false,
             count: 0,
         };
         let lookahead = Lookahead::fit(filter, &mut stream);
-        let mut guide =
-            Self { model, unit, statics, typical, proposal: None, lookahead, particles: *PARTICLES.start() };
+        let mut guide = Self {
+            model,
+            unit,
+            statics,
+            typical,
+            proposal: None,
+            lookahead,
+            particles: *PARTICLES.start(),
+            trials,
+        };
         guide.proposal = guide.fit_proposal(draws, &mut stream);
         for round in 0.. {
             let noise = |index: usize| {
@@ -112,10 +130,7 @@ impl<'a> Guide<'a> {
         let ends = [moments(&from_prior), moments(&draws.iter().map(|draw| self.point(draw)).collect_vec())];
         let precisions: Vec<DMatrix<f64>> =
             ends.iter().map(|end| end.scale.clone().try_inverse()).collect::<Option<_>>()?;
-        for seen in (1..)
-            .map(|power| 0.4f64.powi(power))
-            .take_while(|seen| seen * self.unit.timeline().length as f64 > 2.0)
-        {
+        for seen in (1..).map(|power| 0.4f64.powi(power)).take_while(|seen| seen * self.trials as f64 > 2.0) {
             let [before, after] = [(1.0 - seen) * &precisions[0], seen * &precisions[1]];
             let scale = (&before + &after).try_inverse()?;
             parts.push(Part {
@@ -167,6 +182,7 @@ impl<'a> Guide<'a> {
             vector,
             conditional: None,
             lookahead: Some(&self.lookahead),
+            trials: self.trials,
             reversed: false,
             count: self.particles,
         }

@@ -45,7 +45,7 @@ impl Lookahead {
         };
         let mut last = None;
         for reversed in [true, false, true].into_iter().filter(|_| !members.is_empty()) {
-            let mut laws = vec![None; filter.target.unit.timeline().length];
+            let mut laws = vec![None; filter.trials];
             Filter { reversed, lookahead: last.as_ref(), count: PILOT_PARTICLES, ..filter }
                 .run(stream, |trial, cloud| laws[trial] = law_of(cloud));
             last = Some(Self { members: members.clone(), laws });

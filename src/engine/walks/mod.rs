@@ -18,7 +18,7 @@ use itertools::Itertools;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
-pub use filtering::{check_filtering, filtering};
+pub use filtering::{FILTER_ERROR, check_filtering, filtering};
 pub use grid::{Grid, figures};
 pub use guide::Guide;
 
@@ -41,8 +41,6 @@ const UNFOLDING: usize = 8;
 const CALM: f64 = 0.03;
 /// Conditional SMC costs as much as two sweeps, so it comes once in this many.
 const REDRAWN: usize = 4;
-/// Under a population there are few repeats, as they do not hasten the group level.
-const MOST_REPEATS: [usize; 2] = [200, 3];
 
 /// Some quantities' mean, SD and central 95% interval on each trial of one subject.
 #[derive(Debug, Clone, Default)]
@@ -64,9 +62,9 @@ pub struct Walker {
     steps: Vec<(Move, StepSize)>,
     /// The steps of the parameters of each path's law.
     strides: Vec<Stride>,
-    /// The sweeps of this subject for each of the chain's.
-    repeats: usize,
-    age: usize,
+
+    /// Its sweeps so far.
+    pub age: usize,
 }
 
 /// A move that has a size to tune, with its stretches' length or its number of coefficients.
@@ -127,18 +125,18 @@ impl Walker {
             surrogate: Surrogate::default(),
             steps: Vec::new(),
             strides: Vec::new(),
-            repeats: 2,
+
             age: 0,
         }
     }
 
-    /// Multiplies the work that it does in each of the chain's sweeps.
-    pub fn hasten(&mut self, factor: f64, pooled: bool) {
-        self.repeats =
-            ((self.repeats as f64 * factor).round() as usize).clamp(1, MOST_REPEATS[usize::from(pooled)]);
-    }
-
-    pub fn update(&mut self, target: Conditional<'_>, lesson: Lesson, stream: &mut Stream) -> Transition {
+    pub fn update(
+        &mut self,
+        target: Conditional<'_>,
+        repeats: usize,
+        lesson: Lesson,
+        stream: &mut Stream,
+    ) -> Transition {
         let mut sweep = Sweep::new(target, self, lesson.step_sizes, Key::new(stream.random()));
         if lesson.probe || sweep.walker.age == 0 {
             sweep.measure_information();
@@ -146,7 +144,7 @@ impl Walker {
         if sweep.walker.age == 0 {
             sweep.calm();
         }
-        for _ in 0..sweep.walker.repeats {
+        for _ in 0..repeats {
             let (walks, age) = (sweep.walks, sweep.walker.age);
             sweep.fit_surrogate(!lesson.rough);
             if age < UNFOLDING || age.is_multiple_of(REDRAWN) {

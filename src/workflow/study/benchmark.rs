@@ -89,7 +89,7 @@ fn exact(
     );
     let answer = Answer { sample, doubt: None, seconds: None };
     for number in (kept.filters.len()..2).filter(|_| filtering) {
-        let bands = answer.filter(model, key.named("filter").branch(number))?;
+        let bands = answer.filter(model, 0.5, key.named("filter").branch(number))?;
         kept.filters.push(by_path(model, &bands));
         kept.doubt = kept.doubt.or(bands.problem);
         save(&kept)?;

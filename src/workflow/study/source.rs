@@ -83,8 +83,8 @@ impl Answer {
         })
     }
 
-    /// The first subject's exact filter, guided by these draws.
-    pub fn filter(&self, model: &Model, key: Key) -> Result<Bands> {
+    /// The first subject's exact filter, guided by these draws. It is to have a `share` of the usual precision.
+    pub fn filter(&self, model: &Model, share: f64, key: Key) -> Result<Bands> {
         let draws = self
             .sample
             .rows(model)
@@ -92,7 +92,7 @@ impl Answer {
             .flatten()
             .map(|row| model.units_of(&row).swap_remove(0))
             .collect_vec();
-        engine::filtering(model, 0, &draws, true, key)
+        engine::filtering(model, 0, &draws, true, engine::FILTER_ERROR / share.sqrt(), key)
     }
 }
 
@@ -165,7 +165,7 @@ impl Source {
     /// The first subject's filtering bands, unless it has only draws.
     pub(super) fn bands(&self, model: &Model, answer: &Answer, key: Key) -> Result<Option<Bands>> {
         match self {
-            Self::Exact(_) => answer.filter(model, key).map(Some),
+            Self::Exact(_) => answer.filter(model, 1.0, key).map(Some),
             Self::Network(network) => Ok(Some(Reader::new(network, &[model])?.filtering(0))),
             Self::Draws(_) => Ok(None),
         }
