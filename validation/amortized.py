@@ -10,6 +10,7 @@ import statistics
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import pairwise, product
 from pathlib import Path
 
 from harness import ask, data, finish, fit, read_rows, run, table, workplace
@@ -34,28 +35,43 @@ def bands(folder: Path, *options: str) -> dict[str, list[dict[str, str]]]:
     return rows
 
 
+def step_sizes(folder: Path, name: str, series: int, trials: int) -> list[float]:
+    """Each series' mean step, over some draws of each chain. A chunk of the store is one chain's plain numbers."""
+    sums = [0.0] * series
+    for chunk in (folder / "posterior.zarr" / "paths" / f"path.{name}" / "c").glob("*/0/0"):
+        values = memoryview(chunk.read_bytes()).cast("d")
+        draws = len(values) // (series * trials)
+        for draw, own in product(range(25), range(series)):
+            path = values[(draw * draws // 25 * series + own) * trials :][:trials]
+            sums[own] += sum(abs(a - b) for a, b in pairwise(path))
+    return sums
+
+
 def agreement(folder: Path) -> bool:
-    """The random-walk DDM at 100 trials, after 5 minutes: against exact posteriors, and its coverage."""
-    options = ["--estimator", train([WALK], folder.with_name("walk.net"), 5, "--trials", 100), "--filtering", "--json"]
-    found = json.loads(run("benchmark", WALK, *options, "--out", folder))
-    study = json.loads(run("calibrate", WALK, *options, "--replicates", 2000, "--out", folder.with_suffix(".ranks")))
-    rows, results = [], []
-    for own in (own for own in found["parameters"] if own["name"].startswith(("path.", "filtered."))):
-        scores = {name: score["value"] for name, score in own["scores"].items()}
-        trials = [one["coverage"] for one in study["quantities"] if one["name"].startswith(own["name"] + "[")]
-        covers = [statistics.fmean(one[at] for one in trials) if trials[0][at] else None for at in (1, 2)]
-        figures = [
-            scores["error"],
-            own["scores"]["error"]["floor"],
-            scores["sd_ratio"],
-            scores.get("roughness"),
-            *covers,
-        ]
-        rows.append([own["name"], *("" if figure is None else f"{figure:.3f}" for figure in figures)])
-        results.append(scores["error"] <= 0.15 and abs(scores["sd_ratio"] - 1) <= 0.1)
-        results.append(abs(scores.get("roughness", 1) - 1) <= 0.2 and abs((covers[0] or 0.9) - 0.9) <= 0.02)
-    table(["Path", "Error", "Its floor", "SD ratio", "Step sizes", "90% coverage", "95% coverage"], rows)
-    print(f"{found['not_converged']} exact fits fell short, or were flagged; {found['costs']}")
+    """The random-walk DDM at 100 trials, after 5 minutes: against 100 exact posteriors, and its coverage."""
+    net, trials = train([WALK], folder.with_name("walk.net"), 5, "--trials", 100), folder.with_suffix(".csv")
+    run("simulate", WALK, "--subjects", 100, "--trials", 100, "--seed", 11, "--out", trials)
+    neural, rows, results = folder.with_suffix(".neural"), [], []
+    fit(WALK, trials, neural, "--estimator", net)
+    if not folder.exists():
+        fit(WALK, trials, folder, "--draws", 500)
+    options = ["--estimator", net, "--filtering", "--replicates", 2000, "--json", "--out", folder.with_suffix(".ranks")]
+    study = json.loads(run("calibrate", WALK, *options))
+    for kind, how in [("path", []), ("filtered", ["--filtering"])]:
+        exact, ours = bands(folder, *how), bands(neural, *how)
+        for name in PARAMETERS:
+            pairs = [(a, b) for a, b in zip(exact[name], ours[name], strict=True) if float(a["sd"] or 0) > 0]
+            error = statistics.fmean(abs(float(a["mean"]) - float(b["mean"])) / float(a["sd"]) for a, b in pairs)
+            ratio = statistics.fmean(float(b["sd"]) / float(a["sd"]) for a, b in pairs)
+            own = [one["coverage"] for one in study["quantities"] if one["name"].startswith(f"{kind}.{name}[")]
+            figures = [error, ratio, statistics.fmean(one[2] for one in own)]
+            results.append(error <= 0.15 and abs(ratio - 1) <= 0.1)
+            if not how:
+                steps = zip(*(step_sizes(which, name, 100, 100) for which in (neural, folder)), strict=True)
+                figures += [statistics.fmean(one[1] for one in own), statistics.fmean(a / b for a, b in steps)]
+                results.append(abs(figures[3] - 0.9) <= 0.02 and abs(figures[4] - 1) <= 0.2)
+            rows.append([f"{kind}.{name}", *(f"{figure:.3f}" for figure in figures)])
+    table(["Path", "Error in exact SDs", "SD ratio", "95% coverage", "90% coverage", "Step sizes"], rows)
     print(f"SBC of the network at 2,000 replicates: p = {study['p_value']:.1e}")
     return all(results)
 

@@ -16,7 +16,7 @@ fn json(text: &str) -> Value {
 #[test]
 fn a_network_agrees_with_the_exact_filter_and_smoother() {
     let desk = Desk::new();
-    desk.write("model.toml", WALK).expect(0, "train model.toml --trials 20 --steps 300 --out net");
+    desk.write("model.toml", WALK).expect(0, "train model.toml --trials 20 --steps 1000 --out net");
     let found = json(
         &desk
             .expect(0, "benchmark model.toml --estimator net --replicates 12 --filtering --out study --json"),
@@ -91,7 +91,7 @@ fn a_network_reads_conditions_by_name_and_refuses_or_flags_what_it_does_not_know
     );
     assert!(rewritten(&|_, rt| rt, 20).err.contains("32 to 40 trials"));
     let gap = rewritten(&|at, rt| if at == 3 { f64::NAN } else { rt }, 40);
-    assert!(gap.out.contains("line 5") || gap.err.contains("line 5"), "{gap:?}");
+    assert!(gap.err.contains("NaN") && gap.err.contains("odd.csv:5"), "{gap:?}");
     desk.write("wider.toml", DDM.replace("0.7", "2"));
     assert!(fit("wider.toml", "data.csv").err.contains("normal(1.5,2)"));
     desk.write("odd.csv", desk.read("data.csv").replace("hard", "tough"));

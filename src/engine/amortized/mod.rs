@@ -109,6 +109,7 @@ impl Network {
             return Err(error!("the network was trained for another model or design: {differences}")
                 .help("train one with this model file, and with `--like` these data; [levels] fixes which level is the baseline"));
         }
+        check_numbers(model)?;
         let [fewest, most] = self.card.trials;
         match model.trials.subjects.iter().find(|subject| !(fewest..=most).contains(&subject.rows.len())) {
             Some(subject) => Err(error!("the network was trained for another length: {fewest} to {most} trials, but subject `{}` has {}", subject.id, subject.rows.len())
@@ -116,6 +117,18 @@ impl Network {
             None => Ok(()),
         }
     }
+}
+
+/// A NaN may be a fault in the data, which a network would pass over as a missing trial.
+fn check_numbers(model: &Model) -> Result<()> {
+    let (trials, role) =
+        (&model.trials, model.file.observation.structure().measure().map_or("rt", |measure| measure.role()));
+    let Ok(mut cells) = trials.table.cells(trials.roles.name(role)) else { return Ok(()) };
+    cells.position(|cell| cell.eq_ignore_ascii_case("nan")).map_or(Ok(()), |row| {
+        Err(error!("a network takes no NaN")
+            .at(trials.table.place(row))
+            .help("mend the value or, if the trial is missing, leave the cell empty or write NA"))
+    })
 }
 
 impl std::fmt::Display for Network {

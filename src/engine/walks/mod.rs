@@ -11,6 +11,7 @@ mod lattice;
 mod local;
 mod lookahead;
 mod recast;
+mod start;
 mod surrogate;
 mod whole;
 
@@ -25,7 +26,7 @@ pub use guide::Guide;
 use self::surrogate::{Frame, Surrogate};
 use super::chain::Lesson;
 use super::subject::Conditional;
-use crate::dynamics::walks::{Path, Setting, Walk};
+use crate::dynamics::walks::{Path, Walk};
 use crate::math::lanes::Aligned;
 use crate::math::random::{Key, Stream};
 use crate::math::stats::{quantile, sorted};
@@ -37,8 +38,7 @@ use rand::RngExt;
 
 /// The sweeps in which only the paths move, as they begin flat.
 const UNFOLDING: usize = 8;
-/// A first step is at most about this share of the SD with which one trial measures its coefficient.
-const CALM: f64 = 0.03;
+
 /// Conditional SMC costs as much as two sweeps, so it comes once in this many.
 const REDRAWN: usize = 4;
 
@@ -142,7 +142,7 @@ impl Walker {
             sweep.measure_information();
         }
         if sweep.walker.age == 0 {
-            sweep.calm();
+            sweep.begin();
         }
         for _ in 0..repeats {
             let (walks, age) = (sweep.walks, sweep.walker.age);
@@ -226,19 +226,6 @@ impl<'a> Sweep<'a> {
         }
         self.total.evaluations += 1;
         self.total.acceptance += acceptance;
-    }
-
-    /// Makes the first step sizes small beside what one trial can tell, so that paths grow only as rough as the data ask.
-    /// A path that begins rougher follows the noise, and can then hold a chain for long in a mode of no weight.
-    fn calm(&mut self) {
-        for walk in self.walks {
-            let Some(Setting::Free(at)) = walk.sd else { continue };
-            let calm = CALM * self.stream.random_range(0.3..1.0)
-                / self.walker.information[(walk.level, walk.level)].sqrt();
-            let lowest = self.target.unit.bounds[at].low;
-            self.walker.vector[at] = self.walker.vector[at].min(lowest + calm.max(0.1 * lowest));
-        }
-        self.renew_terms();
     }
 
     /// Updates the information from the trials' scores, the largest of which are cut down.
