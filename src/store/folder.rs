@@ -33,6 +33,15 @@ impl Kind {
         }
     }
 
+    /// What only some folders of its kind have, and so must not pass from one that is replaced to the next.
+    fn optional(self) -> &'static [&'static str] {
+        match self {
+            Self::Run => &["network"],
+            Self::Network => &[],
+            Self::Study => &["exact", "results", "data.csv", "truth.csv", "findings.json", "findings.csv"],
+        }
+    }
+
     /// What the manifest says that its folder is.
     fn stamp(self) -> String {
         format!("driftwalk {}", self.words()[0])
@@ -159,7 +168,7 @@ impl Destination {
             .map_err(Error::file("write", &self.path))
     }
 
-    /// Fills a folder beside the destination and then moves it there. Files that the user added to a run
+    /// Fills a folder beside the destination and then moves it there. Files that the user added to one
     /// that is replaced are kept.
     pub(crate) fn commit(
         self,
@@ -184,7 +193,7 @@ impl Destination {
             fs::rename(&fresh, &self.path)?;
             for name in fs::read_dir(&old)?.map(|entry| entry.map(|entry| entry.file_name())) {
                 let name = name?;
-                if !self.path.join(&name).exists() {
+                if !self.path.join(&name).exists() && !kind.optional().iter().any(|own| name == *own) {
                     fs::rename(old.join(&name), self.path.join(&name))?;
                 }
             }

@@ -64,6 +64,7 @@ fn the_exact_posterior_passes_and_three_wrong_ones_fail() {
     assert!(desk.expect(0, study).starts_with("PASSED"));
     desk.write("other.toml", NORMAL.replace("sd = 1", "sd = 2"))
         .expect(3, &format!("{study} --truth other.toml --overwrite"));
+    assert!(!desk.path("study/truth.csv").exists());
 }
 
 #[test]

@@ -134,13 +134,7 @@ impl Folder {
             _ => Destination::claim_for(Kind::Study, path, overwrite)?.commit(
                 Kind::Study,
                 &manifest,
-                |folder| {
-                    // These take the place of those of a study that is replaced.
-                    [EXACT, "results"]
-                        .iter()
-                        .try_for_each(|name| fs::create_dir(folder.join(name)))
-                        .map_err(Error::file("write", folder))
-                },
+                |_| Ok(()),
             )?,
         }
         Ok(Self { path: path.into(), manifest })
