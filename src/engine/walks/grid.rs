@@ -245,15 +245,13 @@ impl<'a> Grid<'a> {
         let by_node = (0..count).into_group_map_by(|_| random::categorical(&mut stream, &weights));
         let of_node = |(index, numbers): (usize, Vec<usize>)| {
             let step = self.step(&self.nodes[index]);
-            let (odds, successors) = (self.odds(&step), step.successors());
+            let odds = self.odds(&step);
             let draw = |number: usize| {
                 let mut stream = key.branch(number).stream();
                 let first = self.start.iter().zip(&odds[0]).map(|(mass, odds)| mass * odds).collect_vec();
-                let mut points = vec![random::categorical(&mut stream, &first)];
+                let (mut points, mut room) = (vec![random::categorical(&mut stream, &first)], first);
                 for odds in &odds[1..] {
-                    let (ends, chances): (Vec<_>, Vec<_>) =
-                        successors(points[points.len() - 1], odds).into_iter().unzip();
-                    points.push(ends[random::categorical(&mut stream, &chances)]);
+                    points.push(step.next(points[points.len() - 1], odds, &mut room, &mut stream));
                 }
                 (
                     number,

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use crate::dynamics::walks::{Edge, Walk};
 use crate::math::lanes::*;
+use crate::math::random::{self, Stream};
 use crate::math::stats::{add_scaled, dot, total};
 
 /// A normal step is cut off at this many SDs.
@@ -12,10 +13,12 @@ const REACH: f64 = 7.0;
 /// One step on a lattice of `cells + 1` points.
 pub struct Step {
     cells: usize,
-    edge: Edge,
+    /// The point that each place of the lattice, extended by the reach on both sides, ends at.
+    ends: Vec<usize>,
+    /// The probability of a jump to each point, if there are jumps.
+    jumps: Vec<f64>,
     /// The probability of each shift from `-reach` to `reach`, and no jump.
     shifts: Vec<f64>,
-    jump: f64,
 }
 
 /// A point's share of the bounds' width.
@@ -38,53 +41,50 @@ impl Step {
             }
         };
         let scale = (1.0 - jump) / total(&shifts);
-        Self { cells, edge: walk.edge, shifts: shifts.into_iter().map(|shift| shift * scale).collect(), jump }
-    }
-
-    /// The point that each place of the lattice, extended by the reach on both sides, ends at.
-    fn ends(&self) -> impl Iterator<Item = usize> {
-        let (cells, reach) = (self.cells as isize, self.shifts.len() as isize / 2);
-        (-reach..=cells + reach).map(move |place| match self.edge {
-            _ if (0..=cells).contains(&place) => place,
-            Edge::Clip => place.clamp(0, cells),
-            Edge::Reflect => cells - (place.rem_euclid(2 * cells) - cells).abs(),
-        } as usize)
+        let (last, reach) = (cells as isize, shifts.len() as isize / 2);
+        let end = |place: isize| match walk.edge {
+            _ if (0..=last).contains(&place) => place,
+            Edge::Clip => place.clamp(0, last),
+            Edge::Reflect => last - (place.rem_euclid(2 * last) - last).abs(),
+        } as usize;
+        Self {
+            cells,
+            ends: (-reach..=last + reach).map(end).collect(),
+            jumps: (0..=cells).filter(|_| jump > 0.0).map(|point| jump * share(cells, point)).collect(),
+            shifts: shifts.into_iter().map(|shift| shift * scale).collect(),
+        }
     }
 
     /// The probabilities of the points after a step.
     pub fn forward(&self, before: &[f64]) -> Vec<f64> {
-        let (mut spread, jumped) = (vec![0.0; self.cells + self.shifts.len()], self.jump * total(before));
+        let (mut spread, reach) = (vec![0.0; self.ends.len()], self.shifts.len() / 2);
         dispatch!(level(), _simd => for (at, &shift) in self.shifts.iter().enumerate() {
             add_scaled(&mut spread[at..], shift, before);
         });
-        let mut after = (0..=self.cells).map(|point| jumped * share(self.cells, point)).collect_vec();
-        self.ends().zip(spread).for_each(|(end, mass)| after[end] += mass);
+        let mut after = spread[reach..][..=self.cells].to_vec();
+        (0..reach)
+            .chain(reach + self.cells + 1..spread.len())
+            .for_each(|place| after[self.ends[place]] += spread[place]);
+        add_scaled(&mut after, total(before), &self.jumps);
         after
     }
 
     /// The mean, from each point, of a function of the point after a step.
     pub fn backward(&self, after: &[f64]) -> Vec<f64> {
-        let (extended, shares) = (
-            self.ends().map(|end| after[end]).collect_vec(),
-            (0..=self.cells).map(|point| share(self.cells, point)),
-        );
-        let mut before = vec![self.jump * dot(after, &shares.collect_vec()); self.cells + 1];
+        let extended = self.ends.iter().map(|&end| after[end]).collect_vec();
+        let mut before = vec![dot(after, &self.jumps); self.cells + 1];
         dispatch!(level(), _simd => for (at, &shift) in self.shifts.iter().enumerate() {
             add_scaled(&mut before, shift, &extended[at..]);
         });
         before
     }
 
-    /// The probabilities of the next point given this one, under the `odds` that the trials to come give each.
-    /// They are those of the shifts and then, if there are jumps, those of jumping to each point.
-    pub fn successors(&self) -> impl Fn(usize, &[f64]) -> Vec<(usize, f64)> {
-        let ends = self.ends().collect_vec();
-        move |point, odds| {
-            let shifted =
-                ends[point..].iter().zip(&self.shifts).map(|(&end, shift)| (end, shift * odds[end]));
-            let jumps = (0..if self.jump > 0.0 { odds.len() } else { 0 })
-                .map(|end| (end, self.jump * share(self.cells, end) * odds[end]));
-            shifted.chain(jumps).collect()
-        }
+    /// Draws the next point given this one, under the `odds` that the trials to come give each.
+    pub fn next(&self, point: usize, odds: &[f64], room: &mut Vec<f64>, stream: &mut Stream) -> usize {
+        room.clear();
+        room.extend(self.ends[point..].iter().zip(&self.shifts).map(|(&end, shift)| shift * odds[end]));
+        room.extend(self.jumps.iter().zip(odds).map(|(jump, odds)| jump * odds));
+        let picked = random::categorical(stream, room);
+        picked.checked_sub(self.shifts.len()).unwrap_or_else(|| self.ends[point + picked])
     }
 }
