@@ -163,7 +163,7 @@ impl Regression {
         let (response, rt) = outcome.response().zip(outcome.rt()).filter(|_| self.parameter.below_rt)?;
         let pattern = &self.patterns[self.cases.get(row, response)];
         let [(coefficient, 1.0)] = pattern.weights[..] else { return None };
-        Some((coefficient, self.link.apply(rt) - pattern.offset))
+        Some((coefficient, self.link.apply(rt.min(self.link.range().high)) - pattern.offset))
     }
 
     /// Whether coefficients within their own bounds can still take a trial's parameter out of its range.

@@ -7,7 +7,7 @@ use crate::support::{Desk, rows};
 const WALK: &str = "family = 'gaussian'\n[parameters]\nmean = { prior = 'normal(0, 1)' }\nsd = 0.5\n[population]\npooling = 'none'\n\
     [[dynamics]]\nkind = 'random_walk'\nsd = 'half_normal(0.2)'";
 const DDM: &str = "family = 'ddm'\n[population]\npooling = 'none'\n[parameters]\nv = { formula = '0 + cue', prior = 'normal(1.5, 0.7)' }\n\
-    a = { prior = 'normal(0.2, 0.2)' }\nt0 = { prior = 'normal(-1.2, 0.2)' }";
+    a = { prior = 'normal(0.2, 0.2)' }\nt0 = { link = 'scaled_logit', bounds = [0.1, 0.5], prior = 'normal(0, 0.5)' }";
 
 fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
