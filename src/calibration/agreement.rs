@@ -132,8 +132,7 @@ fn of_figures(all: [&[f64; 4]; 3], truth: Option<f64>) -> Vec<(Measure, Score)> 
 
 fn of_values(all: [&[f64]; 3], truth: Option<f64>) -> Vec<(Measure, Score)> {
     let all = all.map(|own| sorted(own.to_vec()));
-    let figures =
-        all.each_ref().map(|own| Moments::of_sorted(own)).map(|own| [own.mean, own.sd, own.lower, own.upper]);
+    let figures = all.each_ref().map(|own| Moments::of_sorted(own)).map(Moments::figures);
     let mut scores = of_figures(figures.each_ref(), truth);
     if scores.iter().any(|score| score.0 == Measure::Error) {
         let sd = 0.5 * (figures[0][1] + figures[1][1]);

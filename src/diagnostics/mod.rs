@@ -39,6 +39,11 @@ impl Moments {
         Self::of_sorted(&stats::sorted(values))
     }
 
+    /// The mean, the SD and the ends of the interval.
+    pub(crate) fn figures(self) -> [f64; 4] {
+        [self.mean, self.sd, self.lower, self.upper]
+    }
+
     pub(crate) fn of_sorted(sorted: &[f64]) -> Self {
         let [lower, median, upper] =
             [0.025, 0.5, 0.975].map(|probability| stats::quantile(sorted, probability));

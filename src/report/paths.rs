@@ -40,10 +40,9 @@ pub fn write_block_paths(model: &Model, draws: &Draws, labels: &[String], out: i
         model.unit_columns().iter().copied().zip(model.shared_columns()..).sorted()
     {
         if let Some(block) = model.layout.slots[coordinate].block {
-            let Moments { mean, sd, lower, upper, .. } = Moments::of(draws.column(column).concat());
             writer
                 .texts([&model.units[unit].label, &labels[block], &model.slot_name(coordinate)])?
-                .numbers([mean, sd, lower, upper])?
+                .numbers(Moments::of(draws.column(column).concat()).figures())?
                 .end_row()?;
         }
     }
@@ -102,9 +101,7 @@ pub fn write_paths(
                     .map(|p| p.min(1.0))
                     .collect_vec();
                 let state = |state: usize| {
-                    let Moments { mean, sd, lower, upper, .. } =
-                        Moments::of(weights[state..].iter().step_by(states).copied().collect());
-                    [mean, sd, lower, upper]
+                    Moments::of(weights[state..].iter().step_by(states).copied().collect()).figures()
                 };
                 (0..states)
                     .map(state)

@@ -17,11 +17,6 @@ use crate::model::Model;
 /// The subject whose rows are the mean of all subjects' paths.
 const GROUP: &str = "(mean)";
 
-fn figures(values: Vec<f64>) -> [f64; 4] {
-    let Moments { mean, sd, lower, upper, .. } = Moments::of(values);
-    [mean, sd, lower, upper]
-}
-
 /// The bands of the mean of some units' paths, over those that reach each trial.
 pub fn smoothed(model: &Model, paths: &Draws, units: std::ops::Range<usize>) -> Bands {
     let of_path = |own: usize| units.clone().map(|unit| model.path_columns(unit, own)).collect_vec();
@@ -35,7 +30,7 @@ pub fn smoothed(model: &Model, paths: &Draws, units: std::ops::Range<usize>) -> 
             columns.iter().for_each(|&column| {
                 add_scaled(&mut means, 1.0 / columns.len() as f64, &paths.column(column).concat())
             });
-            figures(means)
+            Moments::of(means).figures()
         };
         columns.iter().map(of_path).collect()
     };
@@ -112,7 +107,7 @@ pub fn write_changes(
                 let [rise, fall] = [1.0, -1.0].map(|sign| {
                     mean(&changes.iter().map(|change| f64::from(sign * change > least)).collect_vec())
                 });
-                [&figures(changes)[..], &[rise, fall, rise + fall]].concat()
+                [&Moments::of(changes).figures()[..], &[rise, fall, rise + fall]].concat()
             });
             writer.texts([&subject.id, &model.slot_name(level)])?.numbers(row)?.end_row()?;
         }

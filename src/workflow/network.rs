@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::data::Table;
 use crate::engine::{self, Monitor, Network, Reader, TrainOptions};
 use crate::error::{Result, error};
-use crate::math::elementary::log_sum_exp;
+
 use crate::math::stats;
 use crate::model::{Model, ModelFile};
 use crate::observation::Families;
@@ -106,9 +106,7 @@ impl Network {
         let classified = |(subject, members): (usize, Vec<Vec<f64>>)| {
             let of_members =
                 |value: &dyn Fn(&[f64]) -> f64| members.iter().map(|logs| value(logs)).collect_vec();
-            let logs = (0..models.len())
-                .map(|model| log_sum_exp(&of_members(&|logs| logs[model])) - (members.len() as f64).ln())
-                .collect_vec();
+            let logs = Reader::pooled(&members);
             let best = logs.iter().position_max_by(|a, b| a.total_cmp(b)).unwrap_or(0);
             let weighed = |model: usize| Weighed {
                 model: self.models()[model].name.clone(),

@@ -57,7 +57,8 @@ impl Run {
             let reader = Reader::new(network, &[model])?;
             return Ok((0..count).map(|subject| reader.filtering(subject)).collect());
         }
-        let vectors = self.draws().spread(GUIDING_DRAWS).map(|row| model.units_of(&row)).collect_vec();
+        let guides = if filtering { GUIDING_DRAWS } else { 0 };
+        let vectors = self.draws().spread(guides).map(|row| model.units_of(&row)).collect_vec();
         let is_summed = self.summary().engine == Engine::Grid;
         let unit = |unit: usize| {
             if filtering {

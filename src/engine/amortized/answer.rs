@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::inputs::{Design, Series};
 use super::layers::{self, Hints, Reading};
-use super::plan::{Plain, Plan, Role, reflected};
+use super::plan::{Plain, Plan, reflected};
 use super::statics::{Unfolding, below};
 use super::{Network, steps};
 use crate::data::Outcome;
@@ -117,6 +117,12 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
+    /// Each model's log probability by an ensemble, from those of its members.
+    pub fn pooled(members: &[Vec<f64>]) -> Vec<f64> {
+        let of_model = |model: usize| log_sum_exp(&members.iter().map(|logs| logs[model]).collect_vec());
+        (0..members[0].len()).map(|model| of_model(model) - (members.len() as f64).ln()).collect()
+    }
+
     /// For each subject, each member's log probability of each model.
     pub fn log_probabilities(&self) -> Vec<Vec<Vec<f64>>> {
         let subjects = (0..self.outcomes.len()).collect_vec();
@@ -132,7 +138,8 @@ impl<'a> Reader<'a> {
             };
             let normalised = |odds: &[f32]| {
                 let odds = odds.iter().map(|&own| f64::from(own)).collect_vec();
-                odds.iter().map(|own| own - log_sum_exp(&odds)).collect_vec()
+                let total = log_sum_exp(&odds);
+                odds.iter().map(|own| own - total).collect_vec()
             };
             let members = (0..self.network.members.len()).map(of_member).collect_vec();
             (0..group.len())
@@ -268,9 +275,7 @@ impl<'a> Reader<'a> {
     fn draws(&self, subject: usize, count: usize, key: Key) -> (Vec<independent::Draw>, bool) {
         let (model, context) = (self.plan.model, self.context(subject));
         // The steps keep below their ceilings themselves, and under a Gaussian process too few draws would pass.
-        let is_checked = model.file.observation.abilities().density
-            && self.plan.order.iter().all(|own| own.1 == Role::Plain)
-            && model.walks.is_empty();
+        let is_checked = model.file.observation.abilities().density && model.walks.is_empty();
         let unit = &model.units[subject];
         let is_possible = |own: &Unfolding| match is_checked {
             true => model.log_likelihood(&unit.series, Detail::Exact, &own.vector, None).is_finite(),

@@ -30,6 +30,10 @@ const PILOT: usize = 256;
 const FAMILIAR: usize = 3000;
 /// A shard has about this many trials.
 const SHARD: usize = 1600;
+/// An estimator begins on series of this many trials, which teach most for their cost. They grow to their full length
+/// over this share of the training.
+const FIRST_LENGTH: f64 = 128.0;
+const GROWING: f64 = 0.65;
 /// The largest learning rate, times the root of the width.
 const RATE: f64 = 0.064;
 const WARM_UP: f64 = 0.02;
@@ -102,9 +106,9 @@ impl TrainOptions {
 /// How much one step takes on.
 struct Size {
     width: usize,
-    /// The shards of each member's batch, and the series of each.
+    /// The shards of each member's batch, and the fewest series of each.
     shards: usize,
-    series: usize,
+    fewest: usize,
 }
 
 impl Size {
@@ -120,8 +124,12 @@ impl Size {
         let effort = seconds / (members as f64 * (trials as f64 / 400.0).max(1.0));
         let width =
             [(60.0, 32), (500.0, 48), (5000.0, 64)].iter().find(|own| effort < own.0).map_or(96, |own| own.1);
-        let fewest = if members > 1 { 16 } else { 4 };
-        Self { width, shards, series: (SHARD / trials).max(fewest).min(4 * MOST_TRIALS / trials).min(64) }
+        Self { width, shards, fewest: if members > 1 { 16 } else { 4 } }
+    }
+
+    /// The series of a shard, if they have up to so many trials.
+    fn series(&self, trials: usize) -> usize {
+        (SHARD / trials).max(self.fewest).min(4 * MOST_TRIALS / trials).min(64)
     }
 }
 
@@ -234,10 +242,11 @@ pub fn train(
         shards: (0..size.shards).map(|_| (Room::default(), weights.clone())).collect(),
     };
     let mut learners = network.members.iter().map(learner).collect_vec();
-    let held_out = teacher.lessons(4 * size.series, trials[1], &mut key.named("held out").stream())?;
+    let held_out =
+        teacher.lessons(4 * size.series(trials[1]), trials[1], &mut key.named("held out").stream())?;
 
     let (budget, steps_key) = (60.0 * options.minutes.unwrap_or(DEFAULT_MINUTES), key.named("steps"));
-    let (begun, mut checked, mut saved) = (started.elapsed().as_secs_f64(), -1.0, 0.0);
+    let (begun, mut checked, mut saved, mut series) = (started.elapsed().as_secs_f64(), -1.0, 0.0, 0);
     for step in 0.. {
         let seconds = started.elapsed().as_secs_f64();
         let done = options
@@ -257,14 +266,16 @@ pub fn train(
                     &mut key.stream(),
                 )
             };
-            (checked, loss) =
-                ((done * CHECKS).floor(), held_out.chunks(size.series).map(of_part).sum::<f64>() / 4.0);
+            (checked, loss) = (
+                (done * CHECKS).floor(),
+                held_out.chunks(size.series(trials[1])).map(of_part).sum::<f64>() / 4.0,
+            );
         }
         if !loss.is_finite() {
             return Err(error!("training broke down, as the prior gives values too extreme to learn from")
                 .help("use narrower priors, or `bounds`"));
         }
-        let series = step * card.members * size.shards * size.series;
+
         network.card.training = Training {
             seed: options.seed,
             steps: step,
@@ -292,7 +303,11 @@ pub fn train(
             steps_key.branch(step),
             RATE / (size.width as f64).sqrt() * ((done + 1e-3) / WARM_UP).min(1.0) * (1.0 - done),
         );
-        let length = teacher.length(&mut key.stream());
+        let grown = if card.members > 1 { 1.0 } else { (done / GROWING).min(1.0) };
+        let longest =
+            (trials[1] as f64 * (FIRST_LENGTH / trials[1] as f64).min(1.0).powf(1.0 - grown)) as usize;
+        let (length, count) = (teacher.length(&mut key.stream()).min(longest), size.series(longest));
+        series += card.members * size.shards * count;
         (&mut learners, &mut network.members).into_par_iter().enumerate().try_for_each(
             |(member, (learner, weights))| {
                 learner.shards.par_iter_mut().enumerate().try_for_each(|(shard, (room, gradients))| {
@@ -300,7 +315,7 @@ pub fn train(
                     gradients.iter_mut().for_each(|gradient| gradient.values.fill(0.0));
                     course.learn(
                         weights,
-                        &teacher.lessons(size.series, length, &mut stream)?,
+                        &teacher.lessons(count, length, &mut stream)?,
                         room,
                         Some(gradients),
                         &mut stream,

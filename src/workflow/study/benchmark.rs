@@ -57,7 +57,7 @@ fn by_path(model: &Model, bands: &Bands) -> Figures {
     (0..model.walks.count()).map(path).collect()
 }
 
-/// The exact posterior, from the folder if it is there. The inner error is that of the fit.
+/// The exact posterior, from the folder if it is there. The inner error is that of the fit or of a filter.
 fn exact(
     model: &Model,
     filtering: bool,
@@ -89,7 +89,10 @@ fn exact(
     );
     let answer = Answer { sample, doubt: None, seconds: None };
     for number in (kept.filters.len()..2).filter(|_| filtering) {
-        let bands = answer.filter(model, 0.5, key.named("filter").branch(number))?;
+        let bands = match answer.filter(model, 0.5, key.named("filter").branch(number)) {
+            Ok(bands) => bands,
+            Err(error) => return Ok(Err(error)),
+        };
         kept.filters.push(by_path(model, &bands));
         kept.doubt = kept.doubt.or(bands.problem);
         save(&kept)?;
@@ -121,14 +124,7 @@ pub fn replicate(cases: &Cases<'_>, source: &Source, folder: &Path, number: usiz
             Err(error) => return Ok(error.into()),
         };
     let names = Sample::names(&model);
-    let figures = |name: &String| {
-        other
-            .sample
-            .0
-            .get(name)
-            .map(|own| Moments::of(own.clone()))
-            .map(|own| [own.mean, own.sd, own.lower, own.upper])
-    };
+    let figures = |name: &String| other.sample.0.get(name).map(|own| Moments::of(own.clone()).figures());
     let of_draws = || {
         (0..model.walks.count())
             .map(|own| names[model.path_columns(0, own)].iter().map(figures).collect())

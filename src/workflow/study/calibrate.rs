@@ -16,7 +16,7 @@ use crate::error::{Result, error};
 use crate::evidence::{self, EvidenceOptions};
 use crate::math::elementary::exponentiate;
 use crate::math::random;
-use crate::math::stats::{mean, total};
+use crate::math::stats::total;
 use crate::model::Model;
 use crate::report::Grid;
 use crate::store;
@@ -64,13 +64,8 @@ fn odds(
         cases.files.iter().map(|file| Model::new(file.clone(), data.clone())).try_collect()?;
     if let Source::Network(network) = source {
         let reader = Reader::new(network, &models.iter().collect_vec())?;
-        let members = reader.log_probabilities().remove(0);
-        return Ok((
-            (0..models.len())
-                .map(|model| mean(&members.iter().map(|logs| logs[model].exp()).collect_vec()))
-                .collect(),
-            reader.problems().pop(),
-        ));
+        let logs = Reader::pooled(&reader.log_probabilities()[0]);
+        return Ok((logs.into_iter().map(f64::exp).collect(), reader.problems().pop()));
     }
     let engine = if let Source::Exact(engine) = source { *engine } else { None };
     // With no time, an evidence takes its first round of weights alone, which is the same on any machine.

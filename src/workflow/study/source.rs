@@ -91,6 +91,8 @@ impl Answer {
             .into_iter()
             .flatten()
             .map(|row| model.units_of(&row).swap_remove(0))
+            // A draw that was kept in single precision may have been rounded onto a bound.
+            .filter(|vector| model.units[0].surrounds(vector, 0..vector.len()))
             .collect_vec();
         engine::filtering(model, 0, &draws, true, engine::FILTER_ERROR / share.sqrt(), key)
     }
