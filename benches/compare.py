@@ -176,6 +176,19 @@ class Bench:
         theirs = float(peer.output.split(" CPU s")[0].split()[-1])
         yield Row("`coal`, fit and paths", f"{ours:.2f} s", f"bayesloop {theirs:.1f} s", theirs / ours)
 
+    def full_ddm(self) -> Iterator[Row]:
+        """The seven-parameter DDM's density and gradient against Stan's. Ours includes reading and writing the points."""
+        points = self.scratch / "points.csv"
+        stan = run(*ONE_CORE, sys.executable, PEERS / "full_ddm_bench.py", points, self.scratch)
+        header, *lines = points.read_text().splitlines()
+        points.write_text("\n".join([header, *lines * 100]))
+        ours = run(*ONE_CORE, BINARY, "density", "ddm", points, "--gradient")
+        own, theirs = 1e4 * ours.cpu / len(lines), figure("microseconds per point", stan)
+        yield Row("Full DDM, a density and its gradient", f"{own:.1f} µs", f"Stan {theirs:.0f} µs", theirs / own)
+        total = sum(float(line.split(",")[0]) for line in ours.output.splitlines()[1 : len(lines) + 1])
+        gap = abs(total + figure("minus the log density", stan)) / len(lines)
+        yield Row("The same, the gap between the mean log densities", f"{gap:.1e}")
+
     def amortized(self, trials: int) -> Iterator[Row]:
         """The estimator against superstats: recovery after training, and the time for 1,000 draws."""
         model, net, study = PEERS / "superstats.toml", self.scratch / f"net{trials}", self.scratch / f"study{trials}"
@@ -218,6 +231,7 @@ JOBS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "ddm": Bench.ddm,
     "walk": Bench.walk,
     "coal": Bench.coal,
+    "full-ddm": Bench.full_ddm,
     "amortized": lambda bench: bench.amortized(100),
     "amortized-long": lambda bench: bench.amortized(400),
     "default": Bench.default,

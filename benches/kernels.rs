@@ -29,8 +29,13 @@ fn simulators() -> driftwalk::Result<()> {
     let mut stream = Stream::seed_from_u64(1);
     for (name, sets) in [("ddm", 1), ("lba", 2)] {
         let family = Families::default().build(name, &mut Conventions::default())?;
-        let ranges: Vec<_> =
-            family.parameters().iter().map(|parameter| parameter.typical).collect::<Vec<_>>().repeat(sets);
+        let ranges: Vec<_> = family
+            .parameters()
+            .iter()
+            .filter(|own| !own.optional)
+            .map(|parameter| parameter.typical)
+            .collect::<Vec<_>>()
+            .repeat(sets);
         let values: Vec<f64> = ranges
             .iter()
             .flat_map(|range| [range; TRIALS])
@@ -52,7 +57,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Ok(simulators()?);
     };
     rayon::ThreadPoolBuilder::new().num_threads(1).build_global()?;
-    let model = driftwalk::load_model(Path::new(model), Path::new(data), &Families::default())?;
+    let model = driftwalk::load_model(Path::new(model), &[data], &Families::default())?;
     let options = FitOptions { chains: 1, warmup: Some(60), draws: Some(50), ..FitOptions::default() };
     let run = driftwalk::fit(model, &options, &Silent)?;
     let (model, trials) = (run.model(), run.summary().trials as f64);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 /// A result whose error is an [`Error`].
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A problem with the input, or with reading or writing a file.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -66,7 +66,7 @@ pub use engine::{
     Engine, FitOptions, Metric, Monitor, Network, Progress, Silent, Stage, TrainOptions, Training,
 };
 pub use error::{Error, Result};
-pub use evidence::{Estimator, Evidence, EvidenceOptions, Loo};
+pub use evidence::{Estimator, Evidence, EvidenceOptions, Hypothesis, Loo};
 pub use math::interval::Interval;
 pub use math::random::Stream;
 pub use model::{Model, ModelFile, Values};
@@ -75,6 +75,6 @@ pub use report::{Headline, Mode, ParameterSummary, Stretch, Summary};
 pub use store::Destination;
 pub use workflow::{
     Benchmark, Calibration, Classification, Classified, Compared, Comparison, Costs, Demo, Densities,
-    Findings, Imported, Run, Shard, Simulation, Source, Study, Troubles, Weighed, compare, demo, densities,
-    fit, fit_with, load_model, merge, simulate, train,
+    Findings, Hypotheses, Imported, Run, Shard, Simulation, Source, Study, Troubles, Weighed, compare, demo,
+    densities, distributions, fit, fit_with, init, load_model, merge, simulate, train,
 };

@@ -119,6 +119,11 @@ impl<'a> Parser<'a> {
                 word.parse().map(Expression::Number).map_err(|_| error!("`{word}` is not a number"))
             }
             word if self.eat("(") => self.call(word, depth),
+            // The labels of an element, as in `mu[1,B.speed]`, are a part of its name.
+            word if self.rest.starts_with('[') => {
+                let end = self.rest.find(']').ok_or_else(|| error!("a `[` is not closed"))?;
+                Ok(Expression::Name([word, self.take(end + 1)].concat()))
+            }
             word => Ok(Expression::Name(word.into())),
         }
     }
@@ -139,39 +144,99 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Applies an operator to two numbers. Comparisons give 1 or 0.
-pub fn apply(operator: &str, left: f64, right: f64) -> Result<f64> {
-    Ok(match operator {
-        "+" => left + right,
-        "-" => left - right,
-        "*" => left * right,
-        "/" => left / right,
-        "^" => left.powf(right),
-        "==" => f64::from(left == right),
-        "!=" => f64::from(left != right),
-        "<" => f64::from(left < right),
-        ">" => f64::from(left > right),
-        "<=" => f64::from(left <= right),
-        ">=" => f64::from(left >= right),
-        "&" => f64::from(left != 0.0 && right != 0.0),
-        "|" => f64::from(left != 0.0 || right != 0.0),
-        _ => return Err(error!("`{operator}` has no meaning in arithmetic")),
+/// A call, or a bare name as a call with no arguments.
+pub fn parse_call(text: &str) -> Result<Call> {
+    let bare = |function: String| Call { function, arguments: Vec::new(), source: String::new() };
+    Ok(match parse(text)? {
+        Expression::Call(call) => call,
+        Expression::Name(function) => bare(function),
+        _ => bare(text.into()),
     })
 }
 
-type Function = fn(f64) -> f64;
+/// An operator of arithmetic.
+#[derive(Debug, Clone, Copy)]
+pub enum Operator {
+    Plus,
+    Minus,
+    Times,
+    Divide,
+    Power,
+    /// Its results if the left number is below the right, equal to it, and above it.
+    Compare([bool; 3]),
+    /// `|` is settled by a true side, and `&` by a false one.
+    SettledBy(bool),
+}
+
+impl Operator {
+    pub fn of(symbol: &str) -> Result<Self> {
+        Ok(match symbol {
+            "+" => Self::Plus,
+            "-" => Self::Minus,
+            "*" => Self::Times,
+            "/" => Self::Divide,
+            "^" => Self::Power,
+            "!=" => Self::Compare([true, false, true]),
+            "==" | "<" | ">" | "<=" | ">=" => {
+                Self::Compare(['<', '=', '>'].map(|sign| symbol.contains(sign)))
+            }
+            "&" | "|" => Self::SettledBy(symbol == "|"),
+            _ => return Err(error!("`{symbol}` has no meaning in arithmetic")),
+        })
+    }
+
+    /// Comparisons give 1 or 0. NaN is a value that is not known, as R's `NA` is.
+    #[inline]
+    pub fn apply(self, left: f64, right: f64) -> f64 {
+        match self {
+            Self::Plus => left + right,
+            Self::Minus => left - right,
+            Self::Times => left * right,
+            Self::Divide => left / right,
+            Self::SettledBy(side)
+                if [left, right].iter().any(|own| !own.is_nan() && (*own != 0.0) == side) =>
+            {
+                side.into()
+            }
+            _ if left.is_nan() || right.is_nan() => f64::NAN,
+            Self::Power => left.powf(right),
+            Self::SettledBy(side) => (!side).into(),
+            Self::Compare(results) => results[usize::from(left >= right) + usize::from(left > right)].into(),
+        }
+    }
+
+    /// The derivatives by the left number and by the right.
+    #[inline]
+    pub fn slopes(self, left: f64, right: f64) -> [f64; 2] {
+        match self {
+            Self::Plus => [1.0, 1.0],
+            Self::Minus => [1.0, -1.0],
+            Self::Times => [right, left],
+            Self::Divide => [1.0 / right, -left / (right * right)],
+            Self::Power => [right * left.powf(right - 1.0), left.powf(right) * left.ln()],
+            Self::Compare(_) | Self::SettledBy(_) => [0.0; 2],
+        }
+    }
+}
+
+/// A function of one number, and its derivative.
+#[derive(Debug, Clone, Copy)]
+pub struct Function {
+    pub value: fn(f64) -> f64,
+    pub slope: fn(f64) -> f64,
+}
 
 impl Call {
     /// The function of one number that this calls, and its argument.
     pub fn arithmetic(&self) -> Result<(Function, &Expression)> {
         const FUNCTIONS: [(&str, Function); 7] = [
-            ("I", std::convert::identity),
-            ("log", f64::ln),
-            ("log2", f64::log2),
-            ("log10", f64::log10),
-            ("exp", f64::exp),
-            ("sqrt", f64::sqrt),
-            ("abs", f64::abs),
+            ("I", Function { value: |x| x, slope: |_| 1.0 }),
+            ("log", Function { value: f64::ln, slope: f64::recip }),
+            ("log2", Function { value: f64::log2, slope: |x| std::f64::consts::LOG2_E / x }),
+            ("log10", Function { value: f64::log10, slope: |x| std::f64::consts::LOG10_E / x }),
+            ("exp", Function { value: f64::exp, slope: f64::exp }),
+            ("sqrt", Function { value: f64::sqrt, slope: |x| 0.5 / x.sqrt() }),
+            ("abs", Function { value: f64::abs, slope: f64::signum }),
         ];
         let name = &self.function;
         let unknown = || error!("`{name}` is not a function").suggest(name, FUNCTIONS.map(|(name, _)| name));
@@ -209,18 +274,37 @@ impl Call {
 }
 
 impl Expression {
-    /// The value of an expression that holds only numbers.
-    pub fn constant(&self) -> Result<f64> {
-        let value = match self {
+    /// Every name that it mentions.
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Name(name) => vec![name],
+            Self::Call(call) => call.arguments.iter().flat_map(|(_, argument)| argument.names()).collect(),
+            Self::Negative(inner) => inner.names(),
+            Self::Binary(_, left, right) => [left.names(), right.names()].concat(),
+            Self::Number(_) | Self::Text(_) => Vec::new(),
+        }
+    }
+
+    /// Its value, given that of each name.
+    pub fn evaluate(&self, named: &impl Fn(&str) -> Result<f64>) -> Result<f64> {
+        Ok(match self {
             Self::Number(value) => *value,
-            Self::Negative(inner) => -inner.constant()?,
-            Self::Binary(operator, left, right) => apply(operator, left.constant()?, right.constant()?)?,
+            Self::Negative(inner) => -inner.evaluate(named)?,
+            Self::Binary(symbol, left, right) => {
+                Operator::of(symbol)?.apply(left.evaluate(named)?, right.evaluate(named)?)
+            }
             Self::Call(call) => {
                 let (function, argument) = call.arithmetic()?;
-                function(argument.constant()?)
+                (function.value)(argument.evaluate(named)?)
             }
-            Self::Text(word) | Self::Name(word) => return Err(error!("expected a number, not `{word}`")),
-        };
+            Self::Name(name) => named(name)?,
+            Self::Text(text) => return Err(error!("expected a number, not `{text}`")),
+        })
+    }
+
+    /// The value of an expression that holds only numbers.
+    pub fn constant(&self) -> Result<f64> {
+        let value = self.evaluate(&|name| Err(error!("expected a number, not `{name}`")))?;
         if value.is_finite() { Ok(value) } else { Err(error!("expected a finite number, not {value}")) }
     }
 }

@@ -156,9 +156,9 @@ def people(folder: Path) -> bool:
     rows = []
     for name in TRANSITIONS:
         model = colour_model(name, folder.with_name(f"{name}.toml"))
-        rows.append(beside_exact(model, data("schumacher2024_colour.csv"), folder.with_name(name), 1, "--minutes", 2))
+        rows.append(beside_exact(model, data("schumacher2024_colour.csv"), folder.with_name(name), 1.5, "--minutes", 2))
     model, lexical = EXAMPLES / "ddm_gaussian_process.toml", data("schumacher2023_lexical.csv")
-    rows.append(beside_exact(model, lexical, folder.with_name("lexical"), 2, "--minutes", 10))
+    rows.append(beside_exact(model, lexical, folder.with_name("lexical"), 3, "--minutes", 10))
     table(["Model", "Median error in exact SDs (correlation)", "Seconds", "Flagged", "Exact run converged"], rows)
     return True
 

@@ -10,7 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from harness import finish, run, workplace
+from harness import ROOT, finish, run, workplace
+from mechanisms import learning_design
 
 DDM = """family = "ddm"
 [parameters]
@@ -29,6 +30,40 @@ POPULATION = '[population]\ncovariance = "lkj(2)"\nsd = "half_normal(0.3)"\n'
 SWITCHING = '[[dynamics]]\nkind = "switching"\nparameters = "B"\n'
 BLOCKS = '[[dynamics]]\nkind = "autoregressive"\nover = "block"\nparameters = "a"\nsd = "half_normal(0.2)"\n'
 RATE = 'family = "poisson"\n[parameters]\nrate = { prior = "normal(1, 0.7)", bounds = [0.3, 20] }\n'
+VARIABILITY = """sv = { prior = "normal(-0.3, 0.4)" }
+sw = { prior = "normal(-1.2, 0.5)" }
+st0 = { prior = "normal(-2.2, 0.4)" }
+"""
+RDM = """family = "rdm"
+[parameters]
+v = { formula = "0 + match", prior = { match = "normal(1, 0.3)", mismatch = "normal(0, 0.3)" } }
+B = { formula = "lag(error)", prior = "normal(0.2, 0.3)" }
+t0 = { prior = "normal(-1.5, 0.3)" }
+"""
+LNR = """family = "lnr"
+[parameters]
+m = { formula = "0 + match", prior = { match = "normal(-1, 0.3)", mismatch = "normal(-0.3, 0.3)" } }
+s = { prior = "normal(-0.5, 0.3)" }
+t0 = { prior = "normal(-1.5, 0.3)" }
+"""
+GUESS = 'guess = { prior = "normal(-2, 0.7)" }\n'
+GUESSING_STATE = """guess_rt = { prior = "normal(-1.4, 0.2)" }
+guess_sd = { prior = "normal(-1.2, 0.3)" }
+stay = { formula = "I(trial / 50 - 1)", prior = "normal(0, 1)" }
+[[dynamics]]
+kind = "switching"
+guessing = true
+"""
+REFERENCE = """family = "ddm"
+learning = { name = "reference", rule = "internal_reference", input = "direction" }
+[parameters]
+v = { formula = "0 + I(direction - reference)", prior = "normal(2, 0.5)" }
+a = { prior = "normal(0.3, 0.25)" }
+t0 = { prior = "normal(-1.2, 0.25)" }
+"""
+RL_LBA = LBA.replace('formula = "0 + match"', 'formula = "value"').replace("mismatch", "intercept").replace("match", "value")
+RL_LBA += '[[learning]]\nname = "value"\nrule = "delta"\nreward = "correct"\nby = "stimulus"\n'
+LEARNING = (ROOT / "examples" / "ddm_learning.toml").read_text()
 
 
 def walk(kind: str) -> str:
@@ -49,6 +84,18 @@ JOBS = {
     "levy-flight": (DDM + walk("levy_flight"), "particle", 1, 40),
     "jumps": (DDM + walk("jumps"), "particle", 1, 40),
     "grid": (RATE + '[[dynamics]]\nkind = "random_walk"\n', "grid", 1, 30),
+    "full-ddm": (DDM + VARIABILITY, "hmc", 1, 40),
+    "rdm": (RDM, "hmc", 1, 100),
+    "lnr": (LNR, "hmc", 1, 100),
+    "guessing": (DDM + GUESS + "[data]\ndeadline = 1.5\n", "hmc", 1, 100),
+    "go-no-go": (DDM + '[data]\nno_go = "lower"\ndeadline = 2\n', "hmc", 1, 100),
+    "truncated": (LBA + "[data]\nrt_range = [0.4, 1.5]\n", "hmc", 1, 100),
+    "reference": (REFERENCE, "hmc", 1, 100),
+    "rl-ddm": (LEARNING, "hmc", 1, 120),
+    "rl-lba": (RL_LBA, "hmc", 1, 100),
+    "guessing-state": (DDM + GUESSING_STATE, "hmc", 1, 100),
+    "wandering-guess": (DDM + GUESS + '[[dynamics]]\nkind = "random_walk"\nparameters = "guess"\n', "particle", 1, 40),
+    "groups": (DDM + POPULATION + 'shared = "t0"\nbetween = { v = "I(subject > 2)" }\n', "hmc", 4, 40),
 }
 
 
@@ -61,6 +108,8 @@ def study(name: str, folder: Path, seed: int, replicates: int) -> bool:
         design = ["--like", folder / "blocks.csv"]
         rows = (f"{own},{1 + 4 * trial // trials}\n" for own in range(subjects) for trial in range(trials))
         (folder / "blocks.csv").write_text("subject,block\n" + "".join(rows))
+    if text == LEARNING:
+        design = ["--like", learning_design(folder / "pairs.csv", subjects, trials)]
     options = ["--engine", engine, "--seed", seed, "--replicates", replicates, "--level", 0.01 / len(JOBS), "--json"]
     started = time.monotonic()
     found = json.loads(run("calibrate", model, *design, *options, "--out", folder / f"{name}.{seed}"))

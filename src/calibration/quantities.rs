@@ -65,7 +65,7 @@ pub fn findings(
         |name: &String| Some(Finding::new(name, truth_of(truth, name)?, sample.0.get(name)?, RANKED, stream));
     let mut findings = statics.chain(paths).map(|column| &names[column]).filter_map(of_column).collect_vec();
     let rows = truth.rows(model).and_then(|mut rows| rows.next()).zip(sample.rows(model));
-    if let Some((truth, rows)) = rows.filter(|_| whole && model.file.observation.abilities().density) {
+    if let Some((truth, rows)) = rows.filter(|_| whole && model.observation.abilities().density) {
         let draws =
             rows.step_by(sample.len().div_ceil(RANKED)).map(|row| log_likelihood(model, &row)).collect_vec();
         findings.push(Finding {

@@ -29,6 +29,15 @@ pub enum Command {
         #[command(flatten)]
         fitting: Fitting,
     },
+    /// Write a commented model file for a data file
+    Init {
+        /// The trials (CSV, TSV or a spreadsheet), or several files with their own subjects
+        #[arg(required = true)]
+        data: Vec<PathBuf>,
+        /// The file to write [default: standard output]
+        #[arg(long, value_name = "MODEL")]
+        out: Option<PathBuf>,
+    },
     /// Show what was read, the design and every prior, without fitting
     Check(Study),
     /// Fit a model to data, until the chains have converged
@@ -70,6 +79,17 @@ pub enum Command {
         /// The least difference that counts as a change
         #[arg(long, value_name = "D", default_value_t = 0.0, requires = "change")]
         by: f64,
+    },
+    /// Give contrasts of a run's parameters, with their probabilities and Savage-Dickey ratios
+    Hypothesis {
+        /// The run's folder
+        run: PathBuf,
+        /// Such as "B.accuracy - B.speed" or "mu[v.x] > 0"
+        #[arg(required = true)]
+        contrasts: Vec<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Estimate a run's log marginal likelihood
     Evidence {
@@ -123,6 +143,9 @@ pub enum Command {
         /// Also print the derivative by each parameter
         #[arg(long)]
         gradient: bool,
+        /// Print the log probability of the response by that time, in place of its density
+        #[arg(long)]
+        cdf: bool,
     },
 }
 
@@ -130,9 +153,9 @@ pub enum Command {
 pub struct Study {
     /// The model file (TOML)
     pub model: PathBuf,
-    /// The trials (CSV, TSV or a spreadsheet)
-    #[arg(long, value_name = "FILE")]
-    pub data: PathBuf,
+    /// The trials (CSV, TSV or a spreadsheet), or several files with their own subjects
+    #[arg(long, value_name = "FILE", num_args = 1.., required = true)]
+    pub data: Vec<PathBuf>,
 }
 
 #[derive(Args)]

@@ -84,6 +84,14 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             exit = status(demo.run.summary().converged);
             write!(out, "{demo}")
         }
+        Command::Init { data, out: None } => write!(out, "{}", crate::init(&data)?),
+        Command::Init { data, out: Some(path) } => {
+            let (text, failed) = (crate::init(&data)?, crate::Error::file("write", &path));
+            std::fs::File::create_new(&path)
+                .and_then(|mut file| file.write_all(text.as_bytes()))
+                .map_err(failed)?;
+            writeln!(out, "Wrote {}", path.display())
+        }
         Command::Check(study) => write!(out, "{}", crate::load_model(&study.model, &study.data, families)?),
         Command::Fit { study, out: folder, estimator, fitting } => {
             let model = crate::load_model(&study.model, &study.data, families)?;
@@ -119,6 +127,11 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
                     exit = status(problems.is_empty());
                 }),
             }
+        }
+        Command::Hypothesis { run, contrasts, json } => {
+            let found = Run::open(&run, families)?.hypotheses(&contrasts)?;
+            exit = status(found.problems.is_empty());
+            show(&mut out, &found, json)
         }
         Command::Evidence { run, estimating } => {
             let evidence = Run::open(&run, families)?.evidence(&estimating.options())?;
@@ -158,13 +171,15 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             &mut out,
             &mut exit,
         ),
-        Command::Density { family, points, gradient } => crate::densities(
-            &family,
-            &Table::read(&points, &["rt", "response", "t0", "count", "value"])?,
-            gradient,
-            families,
-        )?
-        .write_csv(&mut out),
+        Command::Density { family, points, gradient, cdf } => {
+            (if cdf { crate::distributions } else { crate::densities })(
+                &family,
+                &Table::read(&points, &["rt", "response", "t0", "count", "value"])?,
+                gradient,
+                families,
+            )?
+            .write_csv(&mut out)
+        }
     };
     printed(written.and_then(|()| out.flush())).map(|()| exit)
 }
@@ -203,11 +218,11 @@ fn simulate(arguments: &Simulating, families: &Families) -> Result<String> {
         Some(path) => Table::read(path, &file.column_names())?,
         None => file.plain_design(arguments.subjects, arguments.trials.unwrap_or(0), seed)?,
     };
-    let model = Model::for_design(file, design)?;
-    let values = match (&arguments.values, &arguments.from) {
+    let run = arguments.from.as_ref().map(|folder| Run::open(folder, families)).transpose()?;
+    let model = Model::for_design(run.iter().fold(file, |file, run| file.like(run.model())), design)?;
+    let values = match (&arguments.values, run) {
         (Some(path), _) => Values::read(path)?,
-        (_, Some(folder)) => {
-            let run = Run::open(folder, families)?;
+        (_, Some(run)) => {
             warn_unless_sound(run.summary());
             run.random_values(seed).for_subjects_of(&model, run.model())
         }

@@ -1,6 +1,8 @@
 //! Tables as people save them, and the trials that they hold.
 
 mod cell;
+mod join;
+mod limits;
 mod read;
 mod responses;
 mod roles;
@@ -10,10 +12,12 @@ mod trials;
 mod write;
 
 pub(crate) use cell::code;
+pub(crate) use limits::{Deadline, Ewma};
 pub(crate) use responses::{Stimulus, boundary_pair};
 pub(crate) use roles::{Levels, Needs, Roles, Setting};
 pub use series::Measure;
+pub(crate) use table::Column;
 pub use table::Table;
 pub use trials::Outcome;
-pub(crate) use trials::Trials;
+pub(crate) use trials::{Subject, Trials, UNIT_DIVIDE};
 pub(crate) use write::CsvWriter;

@@ -95,6 +95,14 @@ impl Responses {
                 )
             }
         };
+        if let Some(no_go) = roles.limits.no_go.as_ref().filter(|no_go| given.find(&no_go.text).is_none()) {
+            if declared.is_some() || origin == Origin::Accuracy {
+                return Err(error!("`{}` is not a response", no_go.text)
+                    .at(&no_go.place)
+                    .suggest(&no_go.text, &given.levels));
+            }
+            given.levels.push(no_go.text.clone());
+        }
         if needs.boundaries {
             order_boundaries(table, roles, &mut given, stimulus.as_ref())?;
         } else if let Some(upper) = &roles.upper {
@@ -189,7 +197,9 @@ fn order_boundaries(
     };
     let in_stimuli = |name: &str| stimulus.is_some_and(|factor| factor.find(name).is_some());
     let implied = |other: &String| {
-        partner(other) == Some(&cell::code(upper)) || (in_stimuli(other) && in_stimuli(upper))
+        roles.limits.no_go.as_ref().is_some_and(|no_go| no_go.text == *other)
+            || partner(other) == Some(&cell::code(upper))
+            || (in_stimuli(other) && in_stimuli(upper))
     };
     if given.find(upper).is_none() {
         if given.levels.len() > 1 || !given.levels.iter().all(implied) {

@@ -28,6 +28,7 @@ pub struct Roles {
     /// How many of the file's units make a second, if stated.
     pub rt_per_second: Option<f64>,
     pub levels: Vec<Levels>,
+    pub limits: super::limits::Limits,
 }
 
 /// What the model asks of the data.

@@ -15,6 +15,8 @@ pub struct Table {
     pub(crate) source: String,
     pub(crate) columns: Vec<Column>,
     pub(super) lines: Vec<usize>,
+    /// Each row's file, if there are several.
+    pub(super) origins: Vec<std::sync::Arc<str>>,
     /// What reading left out or interpreted.
     pub(crate) notes: Vec<String>,
 }
@@ -126,7 +128,8 @@ impl Table {
         };
         let (columns, lines) =
             (self.columns.iter().map(column).collect(), rows.iter().map(|&row| self.lines[row]).collect());
-        Self { columns, lines, ..Self::new(&self.source) }
+        let origins = rows.iter().filter_map(|&row| self.origins.get(row).cloned()).collect();
+        Self { columns, lines, origins, source: self.source.clone(), notes: self.notes.clone() }
     }
 
     pub(crate) fn remove(&mut self, name: &str) {
@@ -135,7 +138,7 @@ impl Table {
 
     /// A row's file and line.
     pub(crate) fn place(&self, row: usize) -> String {
-        format!("{}:{}", self.source, self.lines[row])
+        format!("{}:{}", self.origins.get(row).map_or(&self.source[..], |own| own), self.lines[row])
     }
 
     /// The column of that name, in any letter case.

@@ -10,7 +10,7 @@ use crate::error::{Result, error, list};
 use crate::math::stats;
 
 /// A median RT above this cannot be in seconds, and one below it cannot be in milliseconds.
-const UNIT_DIVIDE: f64 = 60.0;
+pub const UNIT_DIVIDE: f64 = 60.0;
 
 /// What happened on one trial.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,7 +25,7 @@ pub enum Outcome {
     },
     /// The number of a series, which has no response.
     Value(f64),
-    /// The process never finished. That has a probability, and so tells about the parameters.
+    /// No response came, by the deadline or ever. That has a probability, and so tells about the parameters.
     Omission,
     /// Nothing was recorded. The trial keeps its place in time and tells nothing.
     Missing,
@@ -59,7 +59,7 @@ pub struct Subject {
     pub rows: Vec<usize>,
 }
 
-/// The data of a study. `outcomes` and `stimuli` have an entry for each row of the table.
+/// The data of a study. `outcomes`, `recorded`, `stimuli` and `deadlines` have an entry for each row of the table.
 #[derive(Debug, Clone)]
 pub struct Trials {
     pub table: Table,
@@ -67,66 +67,87 @@ pub struct Trials {
     pub subjects: Vec<Subject>,
     pub responses: Vec<String>,
     pub outcomes: Vec<Outcome>,
+    /// What happened, whether or not it counts in the likelihood. A response's RT may be NaN.
+    pub recorded: Vec<Outcome>,
+    /// In seconds; infinite where there is none.
+    pub deadlines: Vec<f64>,
     pub stimuli: Vec<Stimulus>,
     origin: Origin,
 }
 
 impl Trials {
-    pub fn read(mut table: Table, roles: &Roles, needs: Needs) -> Result<Self> {
+    /// The `ignored` rows are not checked, and add nothing to the likelihood.
+    pub fn read(table: Table, roles: &Roles, needs: Needs, ignored: &[bool]) -> Result<Self> {
         if table.is_empty() {
             return Err(error!("{} has no rows", table.source));
         }
         let subjects = subjects(&table, roles, needs.measure.is_some())?;
         roles.find(&table, "block")?;
-        let (outcomes, Responses { given, stimuli, origin }) = match needs.measure {
+        let deadlines = roles.limits.deadlines(&table, roles.rt_per_second.unwrap_or(1.0))?;
+        let (recorded, Responses { given, stimuli, origin }) = match needs.measure {
             Some(measure) => {
                 let outcomes = if needs.outcomes {
                     measure.read(&table, roles)?
                 } else {
                     vec![Outcome::Missing; table.len()]
                 };
-                let given = Factor { levels: Vec::new(), rows: Vec::new() };
-                (
-                    outcomes,
-                    Responses {
-                        given,
-                        stimuli: vec![Stimulus::Unknown; table.len()],
-                        origin: Origin::Series(measure),
-                    },
-                )
+                let (given, stimuli) =
+                    (Factor { levels: Vec::new(), rows: Vec::new() }, vec![Stimulus::Unknown; table.len()]);
+                (outcomes, Responses { given, stimuli, origin: Origin::Series(measure) })
             }
-            None => choices(&table, roles, needs)?,
+            None => choices(&table, roles, needs, &deadlines, ignored)?,
         };
-        let (needed, lacking) = if needs.measure.is_some() {
-            ("a value", "have no value")
-        } else {
-            ("both a response and an RT", "have no response or no RT")
+        let counted = |(&outcome, &ignored): (&Outcome, &bool)| {
+            if ignored || outcome.rt().is_some_and(f64::is_nan) { Outcome::Missing } else { outcome }
+        };
+        let (outcomes, roles) = (recorded.iter().zip(ignored).map(counted).collect(), roles.clone());
+        let mut trials = Self {
+            table,
+            roles,
+            subjects,
+            responses: given.levels,
+            outcomes,
+            recorded,
+            deadlines,
+            stimuli,
+            origin,
         };
         if needs.outcomes {
-            if let Some(silent) =
-                subjects.iter().find(|s| s.rows.iter().all(|&row| outcomes[row] == Outcome::Missing))
-            {
-                return Err(error!("subject `{}` has no trial with {needed}", silent.id)
-                    .at(table.place(silent.rows[0]))
-                    .help("remove those rows"));
-            }
-            for (kind, text) in [
-                (
-                    Outcome::Missing,
-                    &*format!("{lacking}; they keep their place in time and add nothing to the likelihood"),
-                ),
-                (
-                    Outcome::Omission,
-                    "are omissions (an infinite RT), and count as trials that never finished",
-                ),
-            ] {
-                if let Some(first) = outcomes.iter().position(|outcome| *outcome == kind) {
-                    let count = outcomes.iter().filter(|outcome| **outcome == kind).count();
-                    table.notes.push(format!("{count} row(s) {text}. The first is {}.", table.place(first)));
-                }
-            }
+            trials.take_stock(ignored)?;
         }
-        Ok(Self { table, roles: roles.clone(), subjects, responses: given.levels, outcomes, stimuli, origin })
+        Ok(trials)
+    }
+
+    /// Screens the trials, and notes those that are no plain responses.
+    fn take_stock(&mut self, ignored: &[bool]) -> Result<()> {
+        let (needed, lacking) = match self.origin {
+            Origin::Series(_) => ("a value", "have no value"),
+            _ => ("both a response and an RT", "have no response or no RT"),
+        };
+        let omitted = match self.roles.limits.censors() {
+            true => "are omissions: no response came in time, and the probability of that counts",
+            false => "are omissions (an infinite RT), and count as trials that never finished",
+        };
+        let missing = format!("{lacking}; they keep their place in time and add nothing to the likelihood");
+        for (kind, text) in [(Outcome::Missing, &missing[..]), (Outcome::Omission, omitted)] {
+            let rows: Vec<_> =
+                (0..ignored.len()).filter(|&row| self.outcomes[row] == kind && !ignored[row]).collect();
+            let note = rows.first().map(|&first| {
+                format!("{} row(s) {text}. The first is {}.", rows.len(), self.table.place(first))
+            });
+            self.table.notes.extend(note);
+        }
+        self.screen()?;
+        match self
+            .subjects
+            .iter()
+            .find(|own| own.rows.iter().all(|&row| self.outcomes[row] == Outcome::Missing))
+        {
+            Some(silent) => Err(error!("subject `{}` has no trial with {needed}", silent.id)
+                .at(self.table.place(silent.rows[0]))
+                .help("remove those rows, or `drop` them under [data]")),
+            None => Ok(()),
+        }
     }
 
     /// The blocks' labels in the order of time, and each row's block. Whole numbers keep their gaps, and
@@ -195,18 +216,11 @@ impl Trials {
             table.remove(roles.name(role));
         }
         for (role, marks_hits) in [("correct", true), ("error", false)] {
-            let mark = |(outcome, stimulus): (&Outcome, &Stimulus)| match (outcome.response(), *stimulus) {
-                (Some(given), Stimulus::Response(wanted)) => {
-                    if (given == wanted) == marks_hits {
-                        "1"
-                    } else {
-                        "0"
-                    }
-                }
-                _ => "",
+            let mark = |(row, &outcome)| {
+                self.is_right(row, outcome).map_or("", |hit| if hit == marks_hits { "1" } else { "0" })
             };
             if had(role) && self.stimuli.iter().any(|stimulus| matches!(stimulus, Stimulus::Response(_))) {
-                table.set(spelt(role), outcomes.iter().zip(&self.stimuli).map(mark))?;
+                table.set(spelt(role), outcomes.iter().enumerate().map(mark))?;
             }
         }
         if self.origin == Origin::ResponseColumn {
@@ -224,25 +238,49 @@ impl Trials {
     }
 }
 
-fn choices(table: &Table, roles: &Roles, needs: Needs) -> Result<(Vec<Outcome>, Responses)> {
-    let times = if needs.outcomes { response_times(table, roles)? } else { vec![None; table.len()] };
-    let timed = |row: usize| !needs.outcomes || times[row].is_some_and(f64::is_finite);
-    let responses = Responses::read(table, roles, needs, timed)?;
-
+fn choices(
+    table: &Table,
+    roles: &Roles,
+    needs: Needs,
+    deadlines: &[f64],
+    ignored: &[bool],
+) -> Result<(Vec<Outcome>, Responses)> {
+    let times = if needs.outcomes { response_times(table, roles, ignored)? } else { vec![None; table.len()] };
+    let timed =
+        |row: usize| !needs.outcomes || (times[row].is_some_and(|rt| rt < deadlines[row]) && !ignored[row]);
+    let (responses, censors) =
+        (Responses::read(table, roles, needs, timed)?, roles.limits.censors() && needs.outcomes);
+    let withheld = roles.limits.no_go.as_ref().and_then(|no_go| responses.given.find(&no_go.text));
     let outcome = |row: usize| {
-        match (responses.given.rows[row], times[row]) {
-            (_, Some(f64::INFINITY)) if needs.omissions => Ok(Outcome::Omission),
-            (_, Some(f64::INFINITY)) => Err(error!("an infinite RT marks a trial that never finished, but in this model all do")
-                .at(table.place(row))
-                .help("empty the cell to count the trial as missing")),
-            (Some(_), Some(rt)) if rt <= 0.0 => Err(error!("an RT must be above zero")
-                .at(table.place(row))
-                .help("empty the cell if there was no response; if the sign codes errors, move that to a column of its own")),
-            (Some(response), Some(rt)) => Ok(Outcome::Response { response: response as usize, rt }),
-            _ => Ok(Outcome::Missing),
-        }
+        match (responses.given.rows[row].map(|own| own as usize), times[row]) {
+        (_, None) if censors => Ok(Outcome::Omission),
+        (given, Some(rt)) if censors && (rt >= deadlines[row] || given.map_or(rt <= 0.0, |_| given == withheld)) => Ok(Outcome::Omission),
+        (_, Some(f64::INFINITY)) if needs.omissions || ignored[row] => Ok(Outcome::Omission),
+        (_, Some(f64::INFINITY)) => Err(error!("an infinite RT marks a trial that never finished, but in this model all do")
+            .at(table.place(row))
+            .help("under [data], state the `deadline`; or empty the cell to count the trial as missing")),
+        (Some(_), Some(rt)) if rt <= 0.0 && !ignored[row] => Err(error!("an RT must be above zero")
+            .at(table.place(row))
+            .help("empty the cell if there was no response; if the sign codes errors, move that to a column of its own")),
+        (Some(response), rt) if needs.outcomes => Ok(Outcome::Response { response, rt: rt.filter(|&rt| rt > 0.0).unwrap_or(f64::NAN) }),
+        _ => Ok(Outcome::Missing),
+    }
     };
     let outcomes: Vec<Outcome> = (0..table.len()).map(outcome).collect::<Result<_>>()?;
+    let answered = outcomes.iter().filter(|outcome| outcome.response().is_some()).count();
+    let late = times
+        .iter()
+        .zip(deadlines)
+        .filter(|(rt, deadline)| rt.is_some_and(|rt| rt.is_finite() && rt > 1.5 * **deadline))
+        .count();
+    let median = stats::sorted(times.iter().flatten().copied().filter(|rt| rt.is_finite()).collect());
+    let is_far = |rt: &f64| {
+        deadlines.iter().any(|deadline| deadline.is_finite() && *deadline > 300.0 * rt && *rt > 0.0)
+    };
+    if (answered == 0 && late > 0) || median.get(median.len() / 2).is_some_and(is_far) {
+        return Err(error!("the deadline is so far from the RTs that it looks like another unit")
+            .help("give it in the unit of the RTs"));
+    }
     Ok((outcomes, responses))
 }
 
@@ -289,9 +327,10 @@ fn subjects(table: &Table, roles: &Roles, series: bool) -> Result<Vec<Subject>> 
 }
 
 /// Each row's RT in seconds.
-fn response_times(table: &Table, roles: &Roles) -> Result<Vec<Option<f64>>> {
+fn response_times(table: &Table, roles: &Roles, ignored: &[bool]) -> Result<Vec<Option<f64>>> {
     let column = roles.require(table, "rt")?;
-    let times = table.numbers(column)?;
+    let all = table.numbers(column)?;
+    let times: Vec<_> = all.iter().zip(ignored).map(|(rt, ignored)| rt.filter(|_| !ignored)).collect();
     let sorted =
         stats::sorted(times.iter().flatten().copied().filter(|rt| rt.is_finite() && *rt > 0.0).collect());
     let median = sorted.get(sorted.len() / 2).copied();
@@ -321,5 +360,5 @@ fn response_times(table: &Table, roles: &Roles) -> Result<Vec<Option<f64>>> {
             .at(table.place(row))
             .help("write all RTs in one unit with no thousands separator, and empty the cell if there was no response"));
     }
-    Ok(times.into_iter().map(|rt| rt.map(|rt| rt / per_second)).collect())
+    Ok(all.into_iter().map(|rt| rt.map(|rt| rt / per_second)).collect())
 }

@@ -7,6 +7,8 @@
 //! A chain of `K` states has `K` staying probabilities. With more than two, each state also has a positive
 //! weight for every other state, and is left in proportion to those. Independent exponential weights make
 //! that choice uniform, and let a relabelling of the states merely permute the numbers.
+//!
+//! On the step into a trial, each state's odds of staying may be multiplied by a factor of that trial.
 
 use crate::math::random::{self, Stream};
 
@@ -40,6 +42,8 @@ pub struct Series<'a> {
     pub densities: &'a [f64],
     pub stride: usize,
     pub places: &'a [u32],
+    /// State after state, each trial's factor on the odds of staying. It is empty if there are none.
+    pub factors: &'a [f64],
 }
 
 /// Which state probabilities to give.
@@ -68,6 +72,8 @@ pub struct Transitions {
     matrix: Matrix,
     /// The derivatives by the matrix of the log likelihoods of the series smoothed so far.
     slopes: Matrix,
+    /// The derivatives by the last such series' factors.
+    pub by_factors: Vec<f64>,
 }
 
 impl Transitions {
@@ -81,7 +87,7 @@ impl Transitions {
                     if to == from { parameters[from] } else { (1.0 - parameters[from]) * weight(to) / total };
             }
         }
-        Self { states, matrix, slopes: Matrix::default() }
+        Self { states, matrix, slopes: Matrix::default(), by_factors: Vec::new() }
     }
 
     /// The derivatives by the chain's parameters, for all series smoothed so far.
@@ -101,29 +107,56 @@ impl Transitions {
         gradient
     }
 
-    /// The states of a series of trials.
-    pub fn simulate(&self, trials: usize, stream: &mut Stream) -> Vec<usize> {
-        let mut state = random::categorical(stream, &vec![1.0; self.states]);
-        let step = |_| {
-            state = random::categorical(stream, &self.matrix[state][..self.states]);
-            state
-        };
-        (0..trials).map(step).collect()
+    /// The state one step before the first trial.
+    pub fn any_state(&self, stream: &mut Stream) -> usize {
+        random::categorical(stream, &[1.0; MOST_STATES][..self.states])
+    }
+
+    /// The probability of each state after this one, given the factor on its odds of staying.
+    #[inline(always)]
+    pub fn row(&self, from: usize, factor: f64) -> [f64; MOST_STATES] {
+        let scale = 1.0 / (1.0 + self.matrix[from][from] * (factor - 1.0));
+        std::array::from_fn(|to| self.matrix[from][to] * scale * if to == from { factor } else { 1.0 })
+    }
+
+    pub fn step(&self, from: usize, factor: f64, stream: &mut Stream) -> usize {
+        random::categorical(stream, &self.row(from, factor)[..self.states])
     }
 
     /// The log likelihood of a series whose largest density on each trial is about one.
     pub fn log_likelihood(&mut self, series: &Series<'_>, posterior: Option<Posterior<'_>>) -> f64 {
-        match self.states {
-            2 => self.pass::<2>(series, posterior),
-            3 => self.pass::<3>(series, posterior),
-            4 => self.pass::<4>(series, posterior),
-            _ => self.pass::<MOST_STATES>(series, posterior),
+        if series.factors.is_empty() {
+            self.sized::<false>(series, posterior)
+        } else {
+            self.sized::<true>(series, posterior)
         }
     }
 
-    fn pass<const K: usize>(&mut self, series: &Series<'_>, posterior: Option<Posterior<'_>>) -> f64 {
+    fn sized<const VARIES: bool>(&mut self, series: &Series<'_>, posterior: Option<Posterior<'_>>) -> f64 {
+        match self.states {
+            2 => self.pass::<2, VARIES>(series, posterior),
+            3 => self.pass::<3, VARIES>(series, posterior),
+            4 => self.pass::<4, VARIES>(series, posterior),
+            _ => self.pass::<MOST_STATES, VARIES>(series, posterior),
+        }
+    }
+
+    fn pass<const K: usize, const VARIES: bool>(
+        &mut self,
+        series: &Series<'_>,
+        posterior: Option<Posterior<'_>>,
+    ) -> f64 {
         use std::array::from_fn;
-        let matrix: [[f64; K]; K] = from_fn(|from| from_fn(|to| self.matrix[from][to]));
+        let (usual, trials): ([[f64; K]; K], _) =
+            (from_fn(|from| from_fn(|to| self.matrix[from][to])), series.places.len());
+        let matrix_at = |trial: usize| -> [[f64; K]; K] {
+            if VARIES {
+                from_fn(|from| self.row(from, series.factors[from * trials + trial]))
+                    .map(|row| from_fn(|to| row[to]))
+            } else {
+                usual
+            }
+        };
         let columns: [&[f64]; K] =
             from_fn(|state| &series.densities[state * series.stride..][..series.stride]);
         let densities = |place: u32| -> [f64; K] { from_fn(|state| columns[state][place as usize]) };
@@ -131,7 +164,7 @@ impl Transitions {
 
         // Probabilities are left unnormalised, which keeps divisions out of the chain of dependent steps.
         let (mut forward, mut rescaled) = ([1.0 / K as f64; K], Vec::new());
-        let (mut none, trials) = (Vec::new(), series.places.len());
+        let mut none = Vec::new();
         let (scratch, wanted) = posterior.map_or((&mut none, None), |posterior| {
             (posterior.scratch, Some((posterior.conditioning, posterior.probabilities)))
         });
@@ -146,7 +179,7 @@ impl Transitions {
                 if let Some(before) = history.get_mut(done) {
                     *before = now;
                 }
-                let density = densities(place);
+                let (density, matrix) = (densities(place), matrix_at(done));
                 now = from_fn(|to| sum(from_fn(|from| now[from] * (matrix[from][to] * density[to]))));
                 done += 1;
                 if sum(now) < RESCALE_BELOW {
@@ -163,45 +196,59 @@ impl Transitions {
         probabilities.fill(0.0);
         let mut out = probabilities.chunks_mut(series.stride);
         let out: [&mut [f64]; K] = from_fn(|_| &mut out.next().unwrap_or_default()[..series.stride]);
-        let arrive = |before: [f64; K], density: [f64; K]| -> [f64; K] {
+        let arrive = |before: [f64; K], density: [f64; K], matrix: &[[f64; K]; K]| -> [f64; K] {
             from_fn(|to| sum(from_fn(|from| before[from] * (matrix[from][to] * density[to]))))
         };
         let mut add = |place: u32, shares: [f64; K]| {
             (0..K).for_each(|state| out[state][place as usize] += shares[state])
         };
         if conditioning == Conditioning::Filtering {
-            for (&place, &before) in series.places.iter().zip(&*history) {
-                let now = arrive(before, densities(place));
+            for (trial, (&place, &before)) in series.places.iter().zip(&*history).enumerate() {
+                let now = arrive(before, densities(place), &matrix_at(trial));
                 add(place, now.map(|value| value / sum(now)));
             }
             return log_likelihood;
         }
         let (mut backward, mut slopes) = ([1.0; K], [[0.0; K]; K]);
-        let retreat = |after: [f64; K], density: [f64; K]| -> [f64; K] {
+        let retreat = |after: [f64; K], density: [f64; K], matrix: &[[f64; K]; K]| -> [f64; K] {
             from_fn(|from| sum(from_fn(|to| (matrix[from][to] * density[to]) * after[to])))
         };
         if conditioning == Conditioning::LeavingOut {
             let normalised = |values: [f64; K]| values.map(|value| value / sum(values));
-            for (&place, &before) in series.places.iter().zip(&*history).rev() {
-                let predicted = arrive(before, [1.0; K]);
+            for (trial, (&place, &before)) in series.places.iter().zip(&*history).enumerate().rev() {
+                let matrix = matrix_at(trial);
+                let predicted = arrive(before, [1.0; K], &matrix);
                 add(place, normalised(from_fn(|state| predicted[state] * backward[state])));
-                backward = normalised(retreat(backward, densities(place)));
+                backward = normalised(retreat(backward, densities(place), &matrix));
             }
             return log_likelihood;
         }
+        let mut by_factors = vec![0.0; series.factors.len()];
         while let Some((end, total)) = rescaled.pop() {
             let start = rescaled.last().map_or(0, |&(end, _)| end);
             backward = backward.map(|value| value / total);
-            for (&place, &before) in series.places[start..end].iter().zip(&history[start..end]).rev() {
-                let density = densities(place);
-                let now = arrive(before, density);
+            for (trial, (&place, &before)) in
+                (start..end).zip(series.places[start..end].iter().zip(&history[start..end])).rev()
+            {
+                let (density, matrix) = (densities(place), matrix_at(trial));
+                let (now, earlier) = (arrive(before, density, &matrix), retreat(backward, density, &matrix));
                 add(place, from_fn(|state| now[state] * backward[state]));
-                slopes = from_fn(|from| {
-                    from_fn(|to| slopes[from][to] + before[from] * (density[to] * backward[to]))
-                });
-                backward = retreat(backward, density);
+                let mut own: [[f64; K]; K] =
+                    from_fn(|from| from_fn(|to| before[from] * (density[to] * backward[to])));
+                for from in (0..K).filter(|_| VARIES) {
+                    // A row is the usual one with its diagonal times the factor, over its sum.
+                    let (factor, whole) =
+                        (series.factors[from * trials + trial], before[from] * earlier[from]);
+                    let scale = 1.0 / (1.0 + usual[from][from] * (factor - 1.0));
+                    by_factors[from * trials + trial] = usual[from][from] * scale * (own[from][from] - whole);
+                    own[from] =
+                        from_fn(|to| (own[from][to] - whole) * scale * if to == from { factor } else { 1.0 });
+                }
+                slopes = from_fn(|from| from_fn(|to| slopes[from][to] + own[from][to]));
+                backward = earlier;
             }
         }
+        self.by_factors = by_factors;
         for (total, row) in self.slopes.iter_mut().zip(slopes) {
             total.iter_mut().zip(row).for_each(|(total, slope)| *total += slope);
         }
@@ -225,7 +272,8 @@ mod tests {
             let parameters: Vec<f64> = (0..parameter_count(states)).map(|_| uniform(&mut stream)).collect();
             // Small densities make the pass rescale.
             let densities: Vec<f64> = (0..states * TRIALS).map(|_| 1e-25 * uniform(&mut stream)).collect();
-            let series = Series { densities: &densities, stride: TRIALS, places: &[3, 0, 4, 1, 2] };
+            let series =
+                Series { densities: &densities, stride: TRIALS, places: &[3, 0, 4, 1, 2], factors: &[] };
             let mut chain = Transitions::new(states, &parameters);
             let matrix = chain.matrix;
             let exact = |seen: usize, trial: usize, state: Option<usize>| -> f64 {

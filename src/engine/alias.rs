@@ -42,8 +42,13 @@ impl Chain {
         };
         let new = old.iter().zip(parities).map(flipped).collect_vec();
         let log_density = |level, vectors: &[Vec<f64>]| -> Result<f64> {
-            let prior = model.prior(level)?;
-            Ok(model.log_prior(level) + vectors.iter().map(|vector| prior.log_density(vector)).sum::<f64>())
+            let prior = model.priors(level)?;
+            Ok(model.log_prior(level)
+                + vectors
+                    .iter()
+                    .enumerate()
+                    .map(|(unit, vector)| prior.of(unit).log_density(vector))
+                    .sum::<f64>())
         };
         if random::accept(stream, log_density(&proposed, &new)? - log_density(&self.level, &old)?) {
             // What no trial sees has no bounds, so it is its own coordinate.

@@ -9,9 +9,9 @@ use super::subject::{Conditional, Subject};
 use super::transport::Transport;
 use super::{Engine, Metric, labels};
 use crate::error::Result;
-use crate::math::banded::Gaussian;
+
 use crate::math::random::{Key, Stream};
-use crate::model::{Detail, Level, Model, State};
+use crate::model::{Detail, Level, Model, Priors, State};
 use crate::sampler::Transition;
 use crate::sampler::stride::Stride;
 
@@ -41,8 +41,8 @@ impl Setup<'_> {
         }
     }
 
-    pub fn conditional<'a>(&'a self, unit: usize, detail: Detail, prior: &'a Gaussian) -> Conditional<'a> {
-        Conditional { model: self.model, unit: &self.model.units[unit], detail, prior }
+    pub fn conditional<'a>(&'a self, unit: usize, detail: Detail, priors: &'a Priors) -> Conditional<'a> {
+        Conditional { model: self.model, unit: &self.model.units[unit], detail, prior: priors.of(unit) }
     }
 }
 
@@ -121,7 +121,7 @@ impl Chain {
                 self.transport.note_jump(moved);
             }
         }
-        let prior = setup.model.prior(&self.level)?;
+        let prior = setup.model.priors(&self.level)?;
         let transitions = setup.each(&mut self.subjects, |unit, subject| {
             let (target, mut stream) =
                 (setup.conditional(unit, subject.detail, &prior), key.branch(unit).stream());
@@ -139,7 +139,9 @@ impl Chain {
         self.flip_persistence(setup.model, &mut stream)?;
         if setup.engine == Engine::Particle {
             self.carry_walkers(setup, lesson, key.named("carry"))?;
-        } else if setup.model.has_level() && setup.model.file.observation.abilities().gradient {
+        } else if setup.model.has_ties()
+            || (setup.model.has_level() && setup.model.observation.abilities().gradient)
+        {
             self.transport.sweep(setup, &mut self.level, &mut self.subjects, lesson, &mut stream);
         }
         Ok(transitions)
@@ -159,15 +161,24 @@ impl Chain {
         let Some((population, group)) = model.population.as_ref().zip(self.level.group.as_mut()) else {
             return Ok(());
         };
+        if model.has_effects() {
+            population.regress(
+                group,
+                vectors.iter().map(|vector| &vector[model.lasting_start()..]),
+                stream,
+            )?;
+        }
         let mut scatter = population.scatter(
             group,
             vectors.iter().map(|vector| &vector[model.lasting_start()..]),
             stream,
         )?;
         let conjugate = population.covariance.conjugate(&group.covariance, stream);
-        for (subject, vector) in
-            self.subjects.iter_mut().zip(vectors).filter(|_| exchange && model.layout.switches())
+        for (unit, subject) in
+            self.subjects.iter_mut().enumerate().filter(|_| exchange && model.layout.exchanges())
         {
+            let vector = &mut vectors[unit].clone();
+            population.effects.shift(&group.effects, unit, -1.0, vector);
             if let Some(from) =
                 labels::exchange(model, group, conjugate.as_ref(), &mut scatter, vector, stream)
             {

@@ -37,35 +37,45 @@ impl<'a> Guides<'a> {
     pub fn fit(model: &'a Model, draws: &[State], chains: usize, key: Key) -> Result<Self> {
         let spread = |count: usize| draws.iter().step_by(draws.len().div_ceil(count));
         if !model.walks.laws.is_empty() {
-            let prior = model.prior(&draws[draws.len() / 2].level)?;
+            let prior = model.priors(&draws[draws.len() / 2].level)?;
             let guide = |(index, unit): (usize, _)| {
                 let own = spread(CHARTED).map(|state| state.units[index].clone()).collect_vec();
-                Guide::fit(model, unit, &prior, &own, unit.timeline().length, key.branch(index))
+                Guide::fit(model, unit, prior.of(index), &own, unit.timeline().length, key.branch(index))
             };
             return Ok(Self::Filtered(model.units.par_iter().enumerate().map(guide).collect()));
         }
-        if model.layout.switches() {
+        if model.layout.exchanges() && model.has_ties() {
+            return Err(crate::error::error!(
+                "there is no evidence for shared coefficients beside states that can be exchanged"
+            )
+            .help("use `loo`, or remove `shared`"));
+        } else if model.layout.exchanges() {
             let draws = spread(CHARTED).cloned().collect_vec();
             let chains = draws.chunks(draws.len().div_ceil(chains)).map(<[State]>::to_vec).collect_vec();
             return Atlas::survey(model, &chains, key).map(Self::Charted);
         }
         let draws: Vec<_> =
-            spread(PROBED).map(|state| Ok((state, model.prior(&state.level)?))).collect::<Result<_>>()?;
+            spread(PROBED).map(|state| Ok((state, model.priors(&state.level)?))).collect::<Result<_>>()?;
         let fit = |index: usize| {
             let unit = &model.units[index];
-            let target = |prior| Conditional { model, unit, detail: Detail::Coarse, prior };
-            let mut tuning = Subject::new(&target(&draws[0].1), &draws[0].0.units[index]).tuning;
+            let target = |draw: usize| Conditional {
+                model,
+                unit,
+                detail: Detail::Coarse,
+                prior: draws[draw].1.of(index),
+            };
+            let mut tuning = Subject::new(&target(0), &draws[0].0.units[index]).tuning;
             let mut errors = Vec::new();
             // The first round only finds the scales that the second needs.
             for round in [&draws[..draws.len().min(3)], &draws] {
-                for (state, prior) in round {
-                    let local = target(prior).local(unit.position(&state.units[index]));
+                for (draw, (state, _)) in round.iter().enumerate() {
+                    let local = target(draw).local(unit.position(&state.units[index]));
                     if local.is_finite() {
-                        tuning.probe(&target(prior), &target(prior).with_group(&local));
-                        errors.push(target(prior).excess(&local));
+                        tuning.probe(&target(draw), &target(draw).with_group(&local));
+                        errors.push(target(draw).excess(&local));
                     }
                 }
-                tuning.adopt(&target(&draws[0].1));
+                tuning.adopt(&target(0));
             }
             let close =
                 unit.has_coarse() && crate::math::stats::variance(&errors).sqrt() < LARGEST_COARSE_ERROR;

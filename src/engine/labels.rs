@@ -25,7 +25,7 @@ pub fn exchange(
     vector: &[f64],
     stream: &mut Stream,
 ) -> Option<Vec<usize>> {
-    let mut order = (0..model.layout.states()).collect_vec();
+    let mut order = (0..model.layout.naming.len()).collect_vec();
     order.shuffle(stream);
     if order.is_sorted() {
         return None;
@@ -105,7 +105,7 @@ impl Pivot {
             pivot.centre.chunks(model.layout.size()).map(|unit| unit[model.layout.naming[state]]).sum::<f64>()
         };
         let from = model.layout.relabelling(
-            &(0..model.layout.states()).sorted_by(|&a, &b| level(a).total_cmp(&level(b))).collect_vec(),
+            &(0..model.layout.naming.len()).sorted_by(|&a, &b| level(a).total_cmp(&level(b))).collect_vec(),
         );
         Self { centre: renamed(&pivot.centre, &from), weights: renamed(&pivot.weights, &from), ..pivot }
     }

@@ -19,8 +19,8 @@ use crate::error::{Result, error, list};
 use crate::math::banded::{Banded, Gaussian};
 use crate::math::random::{self, Key};
 use crate::math::stats::{add_scaled, difference};
-use crate::model::{Level, Model, State};
-use crate::population::{Covariance, Group, Population, Scatter};
+use crate::model::{Level, Model, Priors, State};
+use crate::population::{Group, Population, Scatter};
 use crate::sampler::{Target, mode};
 
 const DEFAULT_DRAWS: usize = 1000;
@@ -48,7 +48,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
         .map(|chain| Chain::search(&setup, key.branch(chain)))
         .collect::<Result<_>>()?;
     let mut chain = best_of(&setup, chains)?;
-    let prior = setup.model.prior(&chain.level)?;
+    let prior = setup.model.priors(&chain.level)?;
     setup.each(&mut chain.subjects, |unit, subject| {
         subject.refine(&setup.conditional(unit, subject.detail, &prior))
     });
@@ -56,7 +56,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
     let mut problems = vec!["The search for the mode had not settled when it ended.".to_string()];
     for round in (0..MOST_ROUNDS).take_while(|_| !monitor.cancelled()) {
         progress(round);
-        let prior = setup.model.prior(&chain.level)?;
+        let prior = setup.model.priors(&chain.level)?;
         setup.each(&mut chain.subjects, |unit, subject| {
             subject.climb(&setup.conditional(unit, subject.detail, &prior), Vec::new(), TOLERANCE)
         });
@@ -67,8 +67,8 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
             }
             continue;
         };
-        let products = summed_variance(prior.size(), &posteriors(&chain, &prior).unwrap_or_default());
-        let mut scatter = Scatter { products, ..Scatter::new(prior.size()) };
+        let products = summed_variance(prior.base.size(), &posteriors(&chain, &prior).unwrap_or_default());
+        let mut scatter = Scatter { products, ..Scatter::new(prior.base.size()) };
         chain.vectors(model).iter().for_each(|vector| scatter.add(vector, &group.mean, 1.0));
         let (next, moved) = maximise(population, group, &scatter);
         if moved < SETTLED {
@@ -77,10 +77,10 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
         }
         chain.level.group = Some(next);
     }
-    let prior = setup.model.prior(&chain.level)?;
+    let prior = setup.model.priors(&chain.level)?;
     let steep = |&(unit, subject): &(usize, &super::subject::Subject)| {
         let point = setup.conditional(unit, subject.detail, &prior).with_group(&subject.local);
-        !(0.0..0.1).contains(&mode::steepness(&point, &subject.tuning.metric(&prior, Metric::Dense)))
+        !(0.0..0.1).contains(&mode::steepness(&point, &subject.tuning.metric(&prior.base, Metric::Dense)))
     };
     let stuck = chain
         .subjects
@@ -119,20 +119,24 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
     })
 }
 
-fn posteriors(chain: &Chain, prior: &Gaussian) -> Option<Vec<Gaussian>> {
-    chain.subjects.iter().map(|subject| subject.tuning.stand_in(prior.size()).posterior(prior)).collect()
+fn posteriors(chain: &Chain, prior: &Priors) -> Option<Vec<Gaussian>> {
+    chain
+        .subjects
+        .iter()
+        .map(|subject| subject.tuning.stand_in(prior.base.size()).posterior(&prior.base))
+        .collect()
 }
 
 /// The search that reached the highest Laplace evidence; with no group, the best for each unit.
 fn best_of(setup: &Setup<'_>, mut chains: Vec<Chain>) -> Result<Chain> {
-    let height = |chain: &Chain, prior: &Gaussian, unit: usize| {
+    let height = |chain: &Chain, prior: &Priors, unit: usize| {
         let subject = &chain.subjects[unit];
         setup.conditional(unit, subject.detail, prior).with_group(&subject.local).log_density
-            - subject.tuning.metric(prior, Metric::Dense).log_determinant()
+            - subject.tuning.metric(&prior.base, Metric::Dense).log_determinant()
     };
     let mut best = chains.swap_remove(0);
     for rival in chains {
-        let priors = [setup.model.prior(&best.level)?, setup.model.prior(&rival.level)?];
+        let priors = [setup.model.priors(&best.level)?, setup.model.priors(&rival.level)?];
         let gains = (0..best.subjects.len())
             .map(|unit| height(&rival, &priors[1], unit) - height(&best, &priors[0], unit))
             .collect_vec();
@@ -154,10 +158,7 @@ fn best_of(setup: &Setup<'_>, mut chains: Vec<Chain>) -> Result<Chain> {
 /// The group level that is most probable given a scatter about `group.mean`, and how many SDs away it is.
 fn maximise(population: &Population, group: &Group, scatter: &Scatter) -> (Group, f64) {
     let size = population.size();
-    let at = |point: &[f64]| Group {
-        mean: point[..size].to_vec(),
-        covariance: Covariance::from_coordinates(size, &point[size..]),
-    };
+    let at = |point: &[f64]| Group::new(point[..size].to_vec(), population.covariance.at(&point[size..]));
     let start = [group.mean.clone(), population.covariance.coordinates(&group.covariance)].concat();
     let mut spreads = group.covariance.sds();
     spreads.resize(start.len(), 1.0);
@@ -176,12 +177,12 @@ fn maximise(population: &Population, group: &Group, scatter: &Scatter) -> (Group
         gradient.copy_from_slice(
             &by_mean.chain(population.covariance.gradient(&moved.covariance, &about)).collect_vec(),
         );
-        let mass = population.log_mass(&moved);
+        let mass = population.log_mass(&moved, 1);
         for index in (0..point.len()).filter(|_| mass < -1e-9) {
             let mut nudged = point.to_vec();
             nudged[index] += 1e-6 * spreads[index];
             gradient[index] -=
-                scatter.count * (population.log_mass(&at(&nudged)) - mass) / (1e-6 * spreads[index]);
+                scatter.count * (population.log_mass(&at(&nudged), 1) - mass) / (1e-6 * spreads[index]);
         }
         population.log_prior(&moved) + moved.covariance.log_likelihood(&about) - scatter.count * mass
     };
@@ -199,7 +200,7 @@ fn maximise(population: &Population, group: &Group, scatter: &Scatter) -> (Group
     )
 }
 
-fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: Key) -> Result<Trace> {
+fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Priors, count: usize, key: Key) -> Result<Trace> {
     let (model, mut stream, mut trace) = (setup.model, key.stream(), Trace::default());
     let marginal = model
         .population
@@ -207,13 +208,13 @@ fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: K
         .zip(posteriors(chain, prior))
         .and_then(|(population, posteriors)| marginal_mean(population, prior, &posteriors));
     let metrics =
-        chain.subjects.iter().map(|subject| subject.tuning.metric(prior, Metric::Dense)).collect_vec();
+        chain.subjects.iter().map(|subject| subject.tuning.metric(&prior.base, Metric::Dense)).collect_vec();
     let alignment = Alignment::fit(model, &[chain.state(model)]);
     let mut group = chain.level.group.clone();
     for _ in 0..count.div_ceil(2) {
-        let mut shift = random::normals(&mut stream, prior.size());
+        let mut shift = random::normals(&mut stream, prior.base.size());
         marginal.iter().for_each(|marginal| marginal.factor.solve_upper(&mut shift));
-        let pull = prior.precision.times(&shift);
+        let pull = prior.base.precision.times(&shift);
         let offset = |unit: usize| {
             let slopes = model.units[unit].constrain(&chain.subjects[unit].local.position);
             let mut offset = (0..slopes.len())
@@ -237,7 +238,7 @@ fn draw(setup: &Setup<'_>, chain: &Chain, prior: &Gaussian, count: usize, key: K
                 let moved = |((mode, shift), law): ((&f64, &f64), &crate::prior::Law)| {
                     Some(mode + sign * shift).filter(|&mean| law.support().surrounds(mean)).unwrap_or(*mode)
                 };
-                group.mean = prior.mean.iter().zip(&shift).zip(&population.mean.0).map(moved).collect();
+                group.mean = prior.base.mean.iter().zip(&shift).zip(&population.mean.0).map(moved).collect();
                 let scatter = population.scatter(group, &units, &mut stream)?;
                 let conjugate = population.covariance.conjugate(&group.covariance, &mut stream);
                 population.covariance.update(&mut group.covariance, &scatter, conjugate, &mut stream);

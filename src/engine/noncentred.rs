@@ -30,7 +30,7 @@ pub struct Basis(DMatrix<f64>);
 impl Basis {
     /// The directions that are uncorrelated both under the covariance and in a typical block's likelihood.
     pub fn fit(model: &Model, level: &Level, stand_ins: &[StandIn]) -> Option<Self> {
-        let blocks = model.blocks.as_ref().filter(|blocks| !blocks.covariance.is_diagonal())?;
+        let blocks = model.blocks.as_ref().filter(|blocks| !blocks.covariance.law.is_diagonal())?;
         let (width, factor) = (blocks.course.width, level.blocks.as_ref()?.covariance.factor());
         let information = DMatrix::from_fn(width, width, |row, column| {
             let starts = stand_ins.iter().cartesian_product((0..blocks.course.size()).step_by(width));
@@ -78,7 +78,7 @@ impl<'a> Layer<'a> {
                 let factor = (&root * root.transpose()).cholesky()?.unpack();
                 start.extend(layer.entries().map(|entry| factor[entry]));
             }
-            None => start.extend(covariance.sds()),
+            None => start.extend(prior.part(covariance).sds()),
         }
         Some(layer)
     }
@@ -89,7 +89,7 @@ impl<'a> Layer<'a> {
 
     /// The row and the column of the factor that each entry of the spread belongs to.
     fn entries(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.prior.size()).flat_map(|row| {
+        self.prior.varying.iter().flat_map(|&row| {
             (if self.basis.is_some() { 0 } else { row }..=row).map(move |column| (row, column))
         })
     }
@@ -98,7 +98,8 @@ impl<'a> Layer<'a> {
     fn root(&self, position: &[f64]) -> DMatrix<f64> {
         let (mut factor, spread) = (self.covariance.factor().clone(), &position[self.spread()..]);
         let Some(basis) = self.basis else {
-            for (row, (old, new)) in self.covariance.sds().iter().zip(spread).enumerate() {
+            for (&row, new) in self.prior.varying.iter().zip(spread) {
+                let old = factor.row(row).norm();
                 factor.row_mut(row).scale_mut(new / old);
             }
             return factor;
@@ -146,13 +147,12 @@ impl<'a> Layer<'a> {
         let root = self.root(position);
         let Some(basis) = self.basis else {
             let by_log_sd = self.prior.gradient(covariance, &Scatter::new(self.prior.size()));
-            for (row, index) in (0..self.prior.size()).zip(self.spread()..) {
-                gradient[index] +=
-                    (by_log_sd[row] - 1.0 + by_root.row(row).dot(&root.row(row))) / position[index];
+            for ((&row, index), by_log_sd) in self.prior.varying.iter().zip(self.spread()..).zip(by_log_sd) {
+                gradient[index] += (by_log_sd - 1.0 + by_root.row(row).dot(&root.row(row))) / position[index];
             }
             return;
         };
-        let by_factor = basis.tr_mul(&(by_root + 2.0 * self.prior.matrix_gradient(covariance) * root));
+        let by_factor = basis.tr_mul(&(by_root + 2.0 * self.prior.law.matrix_gradient(covariance) * root));
         self.entries().zip(self.spread()..).for_each(|(entry, index)| gradient[index] += by_factor[entry]);
         self.diagonal().for_each(|(index, power)| gradient[index] += power / position[index]);
     }
@@ -198,7 +198,13 @@ impl<'a> NonCentred<'a> {
         let over_blocks = model.blocks.as_ref().zip(level.blocks.as_ref());
         if let Some((population, group)) = model.population.as_ref().zip(level.group.as_ref()) {
             let spread = (&population.covariance, &group.covariance);
-            layers.push(Layer::new(&[(&population.mean, &group.mean)], spread, None, 1, &mut start)?);
+            layers.push(Layer::new(
+                &[(&population.mean, &group.mean), (&population.effects.prior, &group.effects)],
+                spread,
+                None,
+                1,
+                &mut start,
+            )?);
         }
         if let Some((blocks, level)) = over_blocks {
             let locations = [(&blocks.trend, &level.trend[..]), (&blocks.persistence, &level.persistence)];
@@ -207,10 +213,11 @@ impl<'a> NonCentred<'a> {
         }
         let inverses: Vec<_> =
             layers.iter().map(|layer| layer.root(&start).lu().try_inverse()).collect::<Option<_>>()?;
-        let scored = |(unit, subject): (&crate::model::Unit, &Subject)| {
-            let vector = unit.vector(&subject.local.position);
-            let lasting = level.group.as_ref().map(|group| {
-                let deviation = difference(&vector[model.lasting_start()..], &group.mean);
+        let scored = |(unit, subject): (usize, &Subject)| {
+            let vector = model.units[unit].vector(&subject.local.position);
+            let lasting = model.population.as_ref().zip(level.group.as_ref()).map(|(population, group)| {
+                let deviation =
+                    difference(&vector[model.lasting_start()..], &population.mean_of(group, unit));
                 DMatrix::from_vec(deviation.len(), 1, deviation)
             });
             let steps = over_blocks
@@ -218,7 +225,7 @@ impl<'a> NonCentred<'a> {
             let scores = inverses.iter().zip(lasting.iter().chain(&steps)).map(|(a, b)| a * b).collect();
             Scored { vector, detail: subject.detail, scores }
         };
-        let subjects = model.units.iter().zip(subjects).map(scored).collect();
+        let subjects = subjects.iter().enumerate().map(scored).collect();
         Some(Self { setup, level: level.clone(), layers, start, subjects })
     }
 
@@ -230,7 +237,10 @@ impl<'a> NonCentred<'a> {
     /// and the log of the factor by which a subject's space has grown there.
     pub fn level_at(&self, position: &[f64]) -> Option<(Level, f64, f64)> {
         let (mut level, mut log_jacobian, mut growth) = (self.level.clone(), 0.0, 0.0);
-        let group = level.group.iter_mut().map(|group| (vec![&mut group.mean], &mut group.covariance));
+        let group = level
+            .group
+            .iter_mut()
+            .map(|group| (vec![&mut group.mean, &mut group.effects], &mut group.covariance));
         let blocks = level
             .blocks
             .iter_mut()
@@ -257,9 +267,10 @@ impl<'a> NonCentred<'a> {
         let (model, Scored { vector, scores, .. }) = (self.setup.model, &self.subjects[subject]);
         let (mut moved, last) = (vector.clone(), scores.len() - 1);
         let (path, lasting) = moved[..model.pooled()].split_at_mut(model.lasting_start());
-        if model.population.is_some() {
+        if let Some(population) = &model.population {
             lasting.copy_from_slice((&place.roots[0] * &scores[0]).as_slice());
             add_scaled(lasting, 1.0, place.position);
+            population.effects.shift(&place.position[population.size()..], subject, 1.0, lasting);
         }
         let Some(blocks) = &model.blocks else { return (moved, DMatrix::zeros(0, 0)) };
         let [trend, persistence] = self.block_locations().map(|range| &place.position[range]);
@@ -287,8 +298,9 @@ impl<'a> NonCentred<'a> {
             by_roots[last] += accumulated_slopes(by_path, &noise, kept, &mut gradient[persistence])
                 * scores[last].transpose();
         }
-        if model.population.is_some() {
+        if let Some(population) = &model.population {
             add_scaled(gradient, 1.0, lasting);
+            population.effects.pull_back(subject, lasting, &mut gradient[population.size()..]);
             by_roots[0] += DVector::from_column_slice(lasting) * scores[0].transpose();
         }
     }

@@ -38,7 +38,7 @@ pub enum Engine {
 
 impl Engine {
     pub(crate) fn choose(wanted: Option<Self>, model: &Model) -> Result<Self> {
-        let abilities = model.file.observation.abilities();
+        let abilities = model.observation.abilities();
         let (walks, gridded) = (!model.walks.laws.is_empty(), super::Grid::suits(model));
         let suited = match walks {
             true if gridded => Self::Grid,
@@ -62,6 +62,7 @@ impl Engine {
             }
             Self::Nuts | Self::Hmc if !abilities.gradient => "needs a gradient, which this family lacks",
             Self::Map if model.blocks.is_some() => "does not take dynamics over blocks",
+            Self::Map if model.has_ties() || model.has_effects() => "does not take `shared` or `between`",
             engine => return Ok(engine),
         };
         Err(error!("the engine `{}` {lack}", wanted.unwrap_or(suited)).help(format!("use `{suited}`")))

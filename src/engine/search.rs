@@ -13,7 +13,7 @@ use super::transport::Transport;
 use crate::error::Result;
 
 use crate::math::random::{self, Key, Stream};
-use crate::math::stats::{add_scaled, permuted};
+use crate::math::stats::{self, add_scaled, permuted};
 use crate::model::{BlockLevel, Detail, Level, Model};
 use crate::population::{Covariance, CovariancePrior, Group, LocationPrior};
 use crate::sampler::{Point, Target, mode};
@@ -64,7 +64,7 @@ impl Chain {
         let (model, switches) = (setup.model, setup.model.layout.switches());
         let search = key.named("search");
         let level = broad_level(model);
-        let prior = model.prior(&level)?;
+        let prior = model.priors(&level)?;
         let rivals = match (switches, model.has_level()) {
             (false, true) => 0,
             (false, false) => 1,
@@ -103,12 +103,15 @@ impl Chain {
                 chain.match_labels(setup);
             }
             chain.refit_level(setup, early, &mut stream)?;
-            let (prior, vectors) = (model.prior(&chain.level)?, chain.vectors(model));
+            if round == 0 {
+                chain.tie(setup, &mut stream)?;
+            }
+            let (prior, vectors) = (model.priors(&chain.level)?, chain.vectors(model));
             setup.each(&mut chain.subjects, |unit, subject| {
                 // A subject that is stuck may do better from where the others are.
                 let mut starts = Vec::new();
-                if early && prior.size() > 0 {
-                    starts.push([&prior.mean, &vectors[unit][prior.size()..]].concat());
+                if early && prior.base.size() > 0 {
+                    starts.push([&prior.of(unit).mean, &vectors[unit][prior.base.size()..]].concat());
                     starts.extend(switches.then(|| vectors[(unit + round + 1) % vectors.len()].clone()));
                     starts.iter_mut().for_each(|start| keep_possible(setup, unit, start, &vectors[unit]));
                 }
@@ -120,10 +123,51 @@ impl Chain {
 
     /// Moves each subject away from its mode.
     pub fn scatter(&mut self, setup: &Setup<'_>) -> Result<()> {
-        let (key, prior) = (self.key.named("scatter"), setup.model.prior(&self.level)?);
+        let (key, prior) = (self.key.named("scatter"), setup.model.priors(&self.level)?);
         setup.each(&mut self.subjects, |unit, subject| {
             subject.scatter(&setup.conditional(unit, subject.detail, &prior), &mut key.branch(unit).stream())
         });
+        Ok(())
+    }
+
+    /// Gives all subjects one value of what they share: their mean or, for a non-decision time, their least.
+    fn tie(&mut self, setup: &Setup<'_>, stream: &mut Stream) -> Result<()> {
+        let (model, start, vectors) = (setup.model, setup.model.lasting_start(), self.vectors(setup.model));
+        let tied = (start..model.pooled()).filter(|&at| model.is_tied(at)).collect_vec();
+        let Some((population, group)) =
+            model.population.as_ref().zip(self.level.group.as_mut()).filter(|_| !tied.is_empty())
+        else {
+            return Ok(());
+        };
+        for &at in &tied {
+            let values = stats::sorted(vectors.iter().map(|vector| vector[at]).collect());
+            let caps =
+                model.layout.slots.get(at).is_some_and(|slot| {
+                    model.regressions[model.coefficients[slot.coefficient].parameter].caps
+                });
+            let value = if caps { values[0] } else { stats::mean(&values) };
+            let prior = &population.mean.0[at - start];
+            group.mean[at - start] = if prior.support().surrounds(value) { value } else { prior.bulk().0 };
+        }
+        for (effect, size, law) in
+            itertools::izip!(&population.effects.all, &mut group.effects, &population.effects.prior.0)
+        {
+            *size = if model.is_tied(start + effect.entries[0]) { law.bulk().0 } else { *size };
+        }
+        let priors = model.priors(&self.level)?;
+        for (unit, (subject, vector)) in self.subjects.iter_mut().zip(vectors).enumerate() {
+            let target = setup.conditional(unit, subject.detail, &priors);
+            let others = (0..50).filter_map(|_| model.scattered_start(target.unit, stream).ok());
+            let placed = std::iter::once(vector).chain(others).map(|mut vector| {
+                tied.iter().for_each(|&at| vector[at] = target.prior.mean[at]);
+                target.local(target.unit.position(&vector))
+            });
+            placed
+                .into_iter()
+                .find(Point::is_finite)
+                .into_iter()
+                .for_each(|point| subject.place(point, None));
+        }
         Ok(())
     }
 
@@ -150,16 +194,17 @@ impl Chain {
 
     /// Fits what the subjects share to them. Noise about their modes keeps it from taking those for certain.
     fn refit_level(&mut self, setup: &Setup<'_>, uncorrelated: bool, stream: &mut Stream) -> Result<()> {
-        let (model, prior, modes) = (setup.model, setup.model.prior(&self.level)?, self.vectors(setup.model));
+        let (model, prior, modes) =
+            (setup.model, setup.model.priors(&self.level)?, self.vectors(setup.model));
         let posteriors = self
             .subjects
             .iter()
-            .map(|subject| subject.tuning.stand_in(prior.size()).posterior(&prior))
+            .map(|subject| subject.tuning.stand_in(prior.base.size()).posterior(&prior.base))
             .collect_vec();
         for _ in 0..8 {
             let mut vectors = modes.clone();
             for (vector, posterior) in vectors.iter_mut().zip(&posteriors) {
-                let mut noise = random::normals(stream, prior.size());
+                let mut noise = random::normals(stream, prior.base.size());
                 posterior.iter().for_each(|posterior| {
                     posterior.factor.solve_upper(&mut noise);
                     add_scaled(vector, 1.0, &noise);
@@ -190,6 +235,7 @@ fn broad_level(model: &Model) -> Level {
         group: model.population.as_ref().map(|population| Group {
             mean: centres(&population.mean),
             covariance: widened(&population.covariance, &population.mean),
+            effects: centres(&population.effects.prior),
         }),
         blocks: model.blocks.as_ref().map(|blocks| BlockLevel {
             trend: centres(&blocks.trend),

@@ -6,6 +6,7 @@ use nalgebra::{DMatrix, DVector};
 
 use crate::math::banded::{Banded, Gaussian};
 use crate::math::stats::{add_scaled, difference, dot};
+use crate::model::Priors;
 use crate::population::{Population, Scatter};
 
 /// The log likelihood `slope' d - d' precision d / 2` of the deviation `d` from a centre.
@@ -57,20 +58,21 @@ pub fn summed_variance(size: usize, posteriors: &[Gaussian]) -> DMatrix<f64> {
     posteriors.iter().fold(DMatrix::zeros(size, size), |sum, posterior| sum + posterior.factor.inverse())
 }
 
-/// The scatter about the prior's mean that subjects are expected to have.
-pub fn expected_scatter(prior: &Gaussian, posteriors: &[Gaussian]) -> Scatter {
-    let mut scatter =
-        Scatter { products: summed_variance(prior.size(), posteriors), ..Scatter::new(prior.size()) };
-    posteriors.iter().for_each(|posterior| scatter.add(&posterior.mean, &prior.mean, 1.0));
+/// The scatter about their priors' means that subjects are expected to have.
+pub fn expected_scatter(priors: &Priors, posteriors: &[Gaussian]) -> Scatter {
+    let size = priors.base.size();
+    let mut scatter = Scatter { products: summed_variance(size, posteriors), ..Scatter::new(size) };
+    posteriors
+        .iter()
+        .enumerate()
+        .for_each(|(unit, posterior)| scatter.add(&posterior.mean, &priors.of(unit).mean, 1.0));
     scatter
 }
 
 /// The law of the group mean given the covariance.
-pub fn marginal_mean(population: &Population, prior: &Gaussian, posteriors: &[Gaussian]) -> Option<Gaussian> {
+pub fn marginal_mean(population: &Population, priors: &Priors, posteriors: &[Gaussian]) -> Option<Gaussian> {
+    let (prior, deviations) = (&priors.base, expected_scatter(priors, posteriors).sum);
     let (precision, mean) = (prior.precision.to_dense(), DVector::from_column_slice(&prior.mean));
-    let deviations = posteriors.iter().fold(DVector::zeros(prior.size()), |sum, posterior| {
-        sum + DVector::from_column_slice(&posterior.mean) - &mean
-    });
     let information = &precision * posteriors.len() as f64
         - &precision * summed_variance(prior.size(), posteriors) * &precision;
     population.mean.normal_posterior(&information, (&precision * deviations + &information * mean).as_slice())

@@ -54,7 +54,7 @@ fn geweke(text: &str, engine: Engine, lesson: Lesson, jumps: bool) -> f64 {
         let atlas = atlas.as_ref().map(|atlas| atlas.for_data(&model));
         let (setup, prior) = (
             Setup { model: &model, atlas: atlas.as_ref(), ..setup(&tuned_on) },
-            model.prior(&state.level).unwrap(),
+            model.priors(&state.level).unwrap(),
         );
         for (unit, subject) in chain.subjects.iter_mut().enumerate() {
             subject.detail = if model.units[unit].has_coarse() { Detail::Coarse } else { Detail::Exact };
@@ -167,6 +167,39 @@ fn blocks_keep_their_prior_under_both_kinds_of_kernel() {
         &format!("{bounded}[[dynamics]]\nover = 'block'\nkind = 'autoregressive'\nsubject_means = false"),
         Engine::Pmwg,
     );
+}
+
+#[test]
+fn shared_coefficients_and_effects_between_subjects_keep_their_prior() {
+    let groups =
+        "[population]\nbetween = { a = 'subject', v = 'I(subject == 2)' }\neffect = 'normal(0, 0.1)'\n";
+    assert_exact(
+        &format!("{UNBOUNDED}{groups}shared = 'v'\ncovariance = 'huang_wand(0.3, df = 6)'"),
+        Engine::Hmc,
+    );
+    assert_exact(
+        &format!("{BOUNDED}{groups}shared = 'v'\ncovariance = 'inverse_wishart(8, 0.2)'"),
+        Engine::Pmwg,
+    );
+    assert_exact(
+        &format!("{BOUNDED}{groups}shared = 't0'\ncovariance = 'diagonal'\nsd = 'half_normal(0.2)'"),
+        Engine::Hmc,
+    );
+    let blocks =
+        "[[dynamics]]\nover = 'block'\nkind = 'autoregressive'\nparameters = 'v'\nsd = 'half_normal(0.5)'";
+    assert_exact(
+        &format!("{UNBOUNDED}{groups}shared = 'a'\ncovariance = 'inverse_wishart(8, 0.4)'\n{blocks}"),
+        Engine::Hmc,
+    );
+    let switching =
+        "covariance = 'inverse_wishart(7, 1)'\n[[dynamics]]\nkind = 'switching'\nparameters = 'v'";
+    let gap = geweke(
+        &format!("{UNBOUNDED}{}{switching}", groups.replace("0.1", "0.4")),
+        Engine::Hmc,
+        Lesson::default(),
+        true,
+    );
+    assert!(gap < 4.0, "{gap}");
 }
 
 #[test]

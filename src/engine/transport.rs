@@ -1,7 +1,8 @@
 //! Moves of the group level that carry the subjects along.
 //!
 //! Where subjects' own data say little, they and the group level pin each other, and Gibbs steps crawl. Two
-//! moves cure that. Each costs likelihoods, so they run only if warm-up shows the need.
+//! moves cure that. Each costs likelihoods, so they run only if warm-up shows the need. Entries that all subjects share
+//! move by these alone, and for them the mean moves as the covariance does.
 //!
 //! The means and spreads move with each subject's z-scores held fixed (see [`super::noncentred`]).
 //!
@@ -19,8 +20,8 @@ use super::tuning::Average;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::random::{self, Stream};
 
-use crate::model::Level;
-use crate::population::{Covariance, Group, Population};
+use crate::model::{Level, Priors};
+use crate::population::{Group, Population};
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::step_size::StepSize;
 use crate::sampler::{Point, Target, hmc, nuts};
@@ -47,6 +48,8 @@ pub struct Transport {
     shift_step: StepSize,
     step: StepSize,
     duration: StepSize,
+    /// The share of the way to an independent draw that the mean is moved.
+    stride: StepSize,
     /// The mean squared gradient by each of the covariance's coordinates, which is their metric.
     information: Vec<Average>,
     /// Over blocks, the basis of a shift and its metric. They cost too much to work out for every sweep.
@@ -62,6 +65,7 @@ impl Default for Transport {
             shift_step: StepSize::new(0.5, 1.5, 0.8),
             step: StepSize::new(0.2, 1.5, 0.8),
             duration: StepSize::new(1.5, 3.0, 0.5),
+            stride: StepSize::new(0.5, 1.0, 0.45),
             information: Vec::new(),
             chart: None,
         }
@@ -71,7 +75,7 @@ impl Default for Transport {
 /// A group level, with each subject's approximate posterior under it.
 struct Frame {
     group: Group,
-    prior: Gaussian,
+    prior: Priors,
     posteriors: Vec<Gaussian>,
 }
 
@@ -120,7 +124,7 @@ impl Transport {
         }
         // Blocks have few trials each, so they always need the first move. The second is for a plain population.
         if let Some(population) = model.population.as_ref().filter(|_| model.blocks.is_none())
-            && let Some(frame) = level.group.clone().and_then(|group| mover.frame(group))
+            && let Some(frame) = self.move_mean(&mover, population, level, subjects, stream)
         {
             if self.active {
                 self.move_covariance(&mover, population, &frame, level, subjects, stream);
@@ -129,16 +133,51 @@ impl Transport {
                 self.shrinkage.add(frame.shrinkage());
             }
             if lesson.rough && lesson.adopt {
-                self.active = if population.covariance.has_floor() {
-                    self.shrinkage.0 > NEEDED_FROM_WITH_FLOOR && self.jumped.0 < ENOUGH_JUMPED
-                } else {
-                    self.shrinkage.0 > NEEDED_FROM
-                };
+                self.active = model.has_ties()
+                    || if population.covariance.law.has_floor() {
+                        self.shrinkage.0 > NEEDED_FROM_WITH_FLOOR && self.jumped.0 < ENOUGH_JUMPED
+                    } else {
+                        self.shrinkage.0 > NEEDED_FROM
+                    };
             }
         }
         if lesson.adopt {
-            [&mut self.shift_step, &mut self.step, &mut self.duration].into_iter().for_each(StepSize::settle);
+            [&mut self.shift_step, &mut self.step, &mut self.duration, &mut self.stride]
+                .into_iter()
+                .for_each(StepSize::settle);
         }
+    }
+
+    /// If some entries are tied, a step that is reversible under the stand-ins. Returns the frame after it.
+    fn move_mean(
+        &mut self,
+        mover: &Mover<'_>,
+        population: &Population,
+        level: &mut Level,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<Frame> {
+        let frame = mover.frame(level.group.clone()?)?;
+        let law = population
+            .covariance
+            .has_ties()
+            .then(|| stand_in::marginal_mean(population, &frame.prior, &frame.posteriors));
+        let Some(law) = law.flatten() else { return Some(frame) };
+        let (stride, old) =
+            (self.stride.get() * (0.3 + 0.7 * random::uniform(stream).sqrt()), &frame.group.mean);
+        let scores = law
+            .whiten(old)
+            .into_iter()
+            .map(|own| own * (1.0 - stride * stride).sqrt() + stride * random::normal(stream));
+        let mean = law.colour(scores.collect());
+        let log_ratio = law.log_density(old) - law.log_density(&mean);
+        let acceptance = mover
+            .frame(Group { mean, ..frame.group.clone() })
+            .and_then(|proposed| mover.carry(&frame, &proposed, log_ratio, level, subjects, stream));
+        if mover.lesson.step_sizes {
+            self.stride.learn(acceptance.unwrap_or(0.0));
+        }
+        mover.frame(level.group.clone()?)
     }
 
     fn move_covariance(
@@ -150,12 +189,9 @@ impl Transport {
         subjects: &mut [Subject],
         stream: &mut Stream,
     ) {
-        let (prior, size) = (&population.covariance, population.size());
+        let prior = &population.covariance;
         let at = |coordinates: &[f64]| {
-            mover.frame(Group {
-                mean: frame.group.mean.clone(),
-                covariance: Covariance::from_coordinates(size, coordinates),
-            })
+            mover.frame(Group { covariance: prior.at(coordinates), ..frame.group.clone() })
         };
         // By Fisher's identity, the marginal's gradient is that of the expected complete-data density.
         let target = |coordinates: &[f64], gradient: &mut [f64]| {
@@ -164,11 +200,10 @@ impl Transport {
                 &frame.group.covariance,
                 &stand_in::expected_scatter(&frame.prior, &frame.posteriors),
             ));
-            let marginals = mover
-                .stand_ins
-                .iter()
-                .zip(&frame.posteriors)
-                .map(|(stand_in, posterior)| stand_in.log_marginal(&frame.prior, posterior));
+            let marginals =
+                mover.stand_ins.iter().zip(&frame.posteriors).enumerate().map(
+                    |(unit, (stand_in, posterior))| stand_in.log_marginal(frame.prior.of(unit), posterior),
+                );
             prior.log_density(&frame.group.covariance) + marginals.sum::<f64>()
         };
         let start = target.point(prior.coordinates(&frame.group.covariance));
@@ -194,18 +229,7 @@ impl Transport {
         );
         let proposed = (end.position != start.position).then(|| at(&end.position)).flatten();
         let acceptance = proposed.map(|proposed| {
-            let carry = |unit: usize, old: &[f64]| {
-                let (before, after) = (&frame.posteriors[unit], &proposed.posteriors[unit]);
-                (after.colour(before.whiten(old)), before.log_peak() - after.log_peak())
-            };
-            mover.attempt(
-                Level { group: Some(proposed.group.clone()), blocks: None },
-                start.log_density - end.log_density,
-                carry,
-                level,
-                subjects,
-                stream,
-            )
+            mover.carry(frame, &proposed, start.log_density - end.log_density, level, subjects, stream)
         });
         if mover.lesson.step_sizes {
             self.step.learn(transition.acceptance);
@@ -216,9 +240,10 @@ impl Transport {
 
 impl Frame {
     fn shrinkage(&self) -> f64 {
-        let variance =
-            stand_in::summed_variance(self.prior.size(), &self.posteriors) / self.posteriors.len() as f64;
-        let Some(factor) = self.prior.precision.to_dense().cholesky().map(|factor| factor.unpack()) else {
+        let variance = stand_in::summed_variance(self.prior.base.size(), &self.posteriors)
+            / self.posteriors.len() as f64;
+        let Some(factor) = self.prior.base.precision.to_dense().cholesky().map(|factor| factor.unpack())
+        else {
             return 1.0;
         };
         factor
@@ -230,10 +255,38 @@ impl Frame {
 
 impl Mover<'_> {
     fn frame(&self, group: Group) -> Option<Frame> {
-        let prior = group.gaussian()?;
-        let posteriors =
-            self.stand_ins.iter().map(|stand_in| stand_in.posterior(&prior)).collect::<Option<_>>()?;
+        let prior = self.setup.model.priors(&Level { group: Some(group.clone()), blocks: None }).ok()?;
+        let posteriors = self
+            .stand_ins
+            .iter()
+            .enumerate()
+            .map(|(unit, own)| own.posterior(prior.of(unit)))
+            .collect::<Option<_>>()?;
         Some(Frame { group, prior, posteriors })
+    }
+
+    /// A Metropolis step from one frame to another, in which each subject keeps its place in its approximate posterior.
+    fn carry(
+        &self,
+        from: &Frame,
+        to: &Frame,
+        log_ratio: f64,
+        level: &mut Level,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<f64> {
+        let carry = |unit: usize, old: &[f64]| {
+            let (before, after) = (&from.posteriors[unit], &to.posteriors[unit]);
+            (after.colour(before.whiten(old)), before.log_peak() - after.log_peak())
+        };
+        self.attempt(
+            Level { group: Some(to.group.clone()), blocks: None },
+            log_ratio,
+            carry,
+            level,
+            subjects,
+            stream,
+        )
     }
 
     /// Moves the locations and spreads by NUTS. Returns its mean acceptance probability.
@@ -280,16 +333,19 @@ impl Mover<'_> {
             return Some(model.log_mass(from) - model.log_mass(to));
         };
         // The vectors that truncation hid are subjects without data. They are carried too, and must stay hidden.
-        let (group, before, after, mut hidden) =
-            (from.group.as_ref()?, from.group.as_ref()?.gaussian()?, to.group.as_ref()?.gaussian()?, true);
-        for _ in &model.units {
-            population
-                .draw_subject(group, stream, |vector| {
-                    hidden &= !population.admits(&after.colour(before.whiten(vector)))
-                })
-                .ok()?;
+        let (old, new) = (from.group.as_ref()?, to.group.as_ref()?);
+        let (before, after) = (old.gaussian()?, new.gaussian()?);
+        for unit in 0..model.units.len() {
+            for mut vector in population.hidden_by(old, unit, stream).ok()? {
+                population.effects.shift(&old.effects, unit, -1.0, &mut vector);
+                let mut carried = after.colour(before.whiten(&vector));
+                population.effects.shift(&new.effects, unit, 1.0, &mut carried);
+                if population.admits(&carried) {
+                    return None;
+                }
+            }
         }
-        hidden.then_some(0.0)
+        Some(0.0)
     }
 
     /// A Metropolis step, given the log ratio of the backward to the forward proposal density. `carry` takes
@@ -308,7 +364,7 @@ impl Mover<'_> {
         log_ratio += Some(setup.model.log_prior(&proposed)).filter(|value| value.is_finite())?
             - setup.model.log_prior(level);
         log_ratio += self.truncation(level, &proposed, stream)?;
-        let (before, after) = (setup.model.prior(level).ok()?, setup.model.prior(&proposed).ok()?);
+        let (before, after) = (setup.model.priors(level).ok()?, setup.model.priors(&proposed).ok()?);
         let update = |index: usize, subject: &mut Subject| -> Option<(Point, Option<f64>, f64)> {
             let target = setup.conditional(index, subject.detail, &after);
 
@@ -319,8 +375,8 @@ impl Mover<'_> {
             let point = Some(target.local(position)).filter(Point::is_finite)?;
             // The map is linear in the vector, not in its coordinates, so their Jacobians come out again.
             let of_vector = |point: &Point| point.log_density - target.unit.log_jacobian(&point.position);
-            let gain = of_vector(&point) + after.log_density(&new) + log_jacobian;
-            let loss = of_vector(&subject.local) + before.log_density(&old);
+            let gain = of_vector(&point) + after.of(index).log_density(&new) + log_jacobian;
+            let loss = of_vector(&subject.local) + before.of(index).log_density(&old);
             let excess = checked.then(|| target.excess(&point));
             Some((point, excess, gain - loss + excess.map_or(0.0, |excess| excess - subject.excess(&target))))
         };

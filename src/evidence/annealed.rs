@@ -27,9 +27,12 @@ pub struct Annealed<'a> {
 }
 
 impl<'a> Annealed<'a> {
-    /// `None` unless the population has a conjugate prior and no bounds, and annealing suits it.
+    /// `None` unless the population has a conjugate prior and no bounds or effects, and annealing suits it.
     pub fn fit(model: &'a Model, atlas: &'a Atlas<'a>, draws: &[State], stream: &mut Stream) -> Option<Self> {
-        let population = model.population.as_ref().filter(|population| !population.is_bounded())?;
+        let population = model
+            .population
+            .as_ref()
+            .filter(|population| !population.is_bounded() && !model.has_effects())?;
         let groups = draws.iter().filter_map(|state| state.level.group.as_ref()).collect_vec();
         let laws: Vec<_> = groups
             .iter()
@@ -41,7 +44,7 @@ impl<'a> Annealed<'a> {
         );
         let part =
             Part { share: 1.0, centre: logs.mean(), scale: logs.about_its_mean().products / logs.count };
-        let scales = match population.covariance.log_mixing_density(laws.first()?) {
+        let scales = match population.covariance.law.log_mixing_density(laws.first()?) {
             Some(_) if population.size() <= SMALL => return None,
             Some(_) => Some(Mixture::new(vec![part])?),
             None => None,
@@ -59,7 +62,7 @@ impl<'a> Annealed<'a> {
         if let Some((scales, law)) = self.scales.as_ref().zip(population.conjugate.as_mut()) {
             let logs = scales.draw(stream);
             law.scale = DMatrix::from_diagonal(&DVector::from_column_slice(&logs).map(f64::exp));
-            let prior = self.population.population.covariance.log_mixing_density(law);
+            let prior = self.population.population.covariance.law.log_mixing_density(law);
             log_weight = prior.unwrap_or(f64::NEG_INFINITY) - scales.log_density(&logs);
         }
         (population, log_weight)

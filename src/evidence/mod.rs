@@ -2,6 +2,7 @@
 
 mod annealed;
 mod estimators;
+mod hypothesis;
 mod loo;
 mod marginal;
 mod pareto;
@@ -15,3 +16,4 @@ pub use result::{Estimator, Evidence, EvidenceOptions};
 
 #[cfg(test)]
 mod tests;
+pub use hypothesis::Hypothesis;

@@ -99,7 +99,8 @@ impl<'a> Proposal<'a> {
         let [near, wide] = DEGREES.map(|df| {
             Student::new(df, standard.len()).log_density(&standard) - self.spread.log_determinant()
         });
-        let Some(Group { mean, covariance }) = level.group.as_ref().filter(|_| !self.conditionals.is_empty())
+        let Some(Group { mean, covariance, .. }) =
+            level.group.as_ref().filter(|_| !self.conditionals.is_empty())
         else {
             return [near, wide, f64::NEG_INFINITY];
         };
@@ -131,7 +132,7 @@ impl<'a> Proposal<'a> {
             let of_mean =
                 Covariance::from_factor(covariance.factor() / (self.model.units.len() as f64).sqrt())?;
             return Some(Level {
-                group: Some(Group { mean: of_mean.draw_about(own.mean.as_slice(), stream), covariance }),
+                group: Some(Group::new(of_mean.draw_about(own.mean.as_slice(), stream), covariance)),
                 blocks: None,
             });
         };
@@ -146,11 +147,12 @@ fn mixed(log_densities: &[f64; 3], shares: &[f64; 3]) -> f64 {
 }
 
 fn conditionals(model: &Model, draws: &[State], stream: &mut Stream) -> Vec<Conditional> {
-    let Some(population) = model
-        .population
-        .as_ref()
-        .filter(|population| model.blocks.is_none() && !population.covariance.is_diagonal())
-    else {
+    let Some(population) = model.population.as_ref().filter(|population| {
+        model.blocks.is_none()
+            && !model.has_ties()
+            && !model.has_effects()
+            && !population.covariance.law.is_diagonal()
+    }) else {
         return Vec::new();
     };
     let size = population.size();

@@ -40,11 +40,11 @@ pub struct Weights<'a> {
 
 impl Weights<'_> {
     fn inner(&self, level: &Level, retained: Option<&State>, key: Key) -> Option<Vec<f64>> {
-        let (prior, mut stream) = (self.model.prior(level).ok()?, key.stream());
+        let (prior, mut stream) = (self.model.priors(level).ok()?, key.stream());
         let unit = |unit: usize| {
             self.guides.log_evidence(
                 unit,
-                &prior,
+                prior.of(unit),
                 retained.map(|state| &state.units[unit][..]),
                 self.particles,
                 &mut stream,

@@ -1,6 +1,7 @@
 //! Numerical building blocks: vector lanes, special functions, quadrature, small matrices and random streams.
 
 pub mod banded;
+pub mod dual;
 pub mod elementary;
 pub mod interval;
 pub mod lanes;

@@ -10,15 +10,24 @@ use super::sheet::Trial;
 /// A bin's width as a share of its distance from the fastest RT, for a thousand trials.
 const GROWTH: f64 = 0.6;
 
-/// `trials` are sorted by cell and then by RT.
-pub fn thinned<'a>(trials: &[Trial<'a>]) -> Vec<Trial<'a>> {
+/// `trials` are sorted by cell and then by RT. With `guesses`, the density is steepest not at the fastest of them, but
+/// somewhere among the fast ones.
+pub fn thinned<'a>(trials: &[Trial<'a>], guesses: bool) -> Vec<Trial<'a>> {
     let fastest = trials.iter().map(|trial| trial.rt).fold(f64::INFINITY, f64::min);
     // The error's spread over the posterior grows as the root of the count, and falls as the width's fourth power.
     let growth = GROWTH * (trials.iter().map(|trial| trial.weight).sum::<f64>() / 1000.0).powf(-0.125);
+    let times = crate::math::stats::sorted(trials.iter().filter(|_| guesses).map(|trial| trial.rt).collect());
+    let usual = times.get(times.len() / 4).copied().unwrap_or(fastest);
     let mut thinned = Vec::new();
     for mut cell in trials.chunk_by(|a, b| a.patterns == b.patterns && a.response == b.response) {
         while let Some(first) = cell.first() {
-            let end = first.rt + growth * (first.rt - 0.95 * fastest);
+            let end = first.rt
+                + growth
+                    * (first.rt - 0.95 * fastest).min(if guesses {
+                        (first.rt - usual).max(0.0) + 0.1 * usual
+                    } else {
+                        f64::INFINITY
+                    });
             let (bin, rest) = cell.split_at(cell.partition_point(|trial| trial.rt < end).max(1));
             if bin.len() > 2 {
                 thinned.extend(gauss_rule(bin))

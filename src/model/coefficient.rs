@@ -1,7 +1,9 @@
 //! A parameter's regression, and its free coefficients with their bounds and priors.
 
 use super::design::{Cases, Design};
-use super::file::{ParameterSpec, Stated};
+use super::file::Stated;
+use super::parameter_spec::{ParameterSpec, Role};
+use super::signal::Signal;
 use crate::data::{Outcome, Setting};
 use crate::error::{Result, error};
 use crate::math::interval::Interval;
@@ -24,6 +26,8 @@ pub struct Coefficient {
     pub spread: f64,
     /// Where a search may begin.
     pub start: Interval,
+    /// What its weight is multiplied by, if that follows from the trials so far.
+    pub running: Option<Signal>,
 }
 
 /// A distinct row of a design: the parameter is `link(offset + sum of weight * coefficient)`.
@@ -43,6 +47,9 @@ impl Pattern {
 #[derive(Debug, Clone)]
 pub struct Regression {
     pub parameter: Parameter,
+    pub role: Role,
+    /// Whether a trial is impossible unless its RT exceeds the parameter.
+    pub caps: bool,
     /// `None` if the parameter is fixed.
     pub formula: Option<String>,
     pub link: Link,
@@ -52,24 +59,44 @@ pub struct Regression {
 }
 
 impl Regression {
-    pub fn constant(parameter: Parameter, value: f64) -> Self {
-        let patterns = vec![Pattern { offset: value, weights: Vec::new() }];
+    pub fn constant(spec: &ParameterSpec, value: f64) -> Self {
         Self {
-            bounds: parameter.range,
-            parameter,
+            parameter: spec.parameter.clone(),
+            role: spec.role,
+            caps: spec.caps,
             formula: None,
             link: Link::Identity,
-            patterns,
+            bounds: spec.parameter.range,
+            patterns: vec![Pattern { offset: value, weights: Vec::new() }],
             cases: Cases::ONE,
         }
     }
 
-    /// Appends the parameter's free coefficients to `coefficients`. `mean` is the population's default prior.
+    /// The same with a value for each row.
+    pub fn given(spec: &ParameterSpec, values: &[f64]) -> Self {
+        let mut distinct = indexmap::IndexSet::new();
+        let cases = Cases::by_row(
+            values.iter().map(|value| distinct.insert_full(value.to_bits()).0 as u32).collect(),
+        );
+        let patterns =
+            distinct.into_iter().map(|bits| Pattern { offset: f64::from_bits(bits), weights: Vec::new() });
+        Self { patterns: patterns.collect(), cases, ..Self::constant(spec, 0.0) }
+    }
+
+    /// The same with one value in all of its patterns.
+    pub fn held_at(&self, value: f64) -> Self {
+        let patterns = vec![Pattern { offset: value, weights: Vec::new() }; self.patterns.len()];
+        Self { link: Link::Identity, bounds: self.parameter.range, patterns, ..self.clone() }
+    }
+
+    /// Appends the parameter's free coefficients to `coefficients`. `mean` is the population's default prior, and `size`
+    /// gives a signal's usual mean, mean square and largest size.
     pub fn build(
         index: usize,
         spec: &ParameterSpec,
         design: Design,
         mean: Option<&Stated>,
+        size: &dyn Fn(&Signal) -> [f64; 3],
         coefficients: &mut Vec<Coefficient>,
     ) -> Result<Self> {
         let name = spec.parameter.name;
@@ -95,6 +122,14 @@ impl Regression {
         let mut fixed = vec![None; design.columns.len()];
         for (key, value) in &spec.fixed {
             let column = find(key)?;
+            if design.columns[column].running.is_some() {
+                return Err(error!(
+                    "`{}` follows from the trials so far, so it cannot be fixed",
+                    full_name(column)
+                )
+                .at(&key.place)
+                .help("give it a narrow prior"));
+            }
             let (link, range) = if design.columns[column].is_level {
                 (spec.link, spec.bounds)
             } else {
@@ -111,7 +146,7 @@ impl Regression {
             fixed[column] = Some(link.apply(*value));
         }
 
-        let defaults = defaults(spec, &design)?;
+        let defaults = defaults(spec, &design, size)?;
         let mut places = vec![0; design.columns.len()];
         for column in (0..design.columns.len()).filter(|&column| fixed[column].is_none()) {
             let is_level = design.columns[column].is_level;
@@ -135,6 +170,7 @@ impl Regression {
                 prior,
                 spread,
                 start,
+                running: design.columns[column].running.clone(),
             });
         }
         let pattern = |row: &Vec<(usize, f64)>| Pattern {
@@ -149,6 +185,8 @@ impl Regression {
         let formula = Some(spec.formula.text.clone());
         Ok(Self {
             parameter: spec.parameter.clone(),
+            role: spec.role,
+            caps: spec.caps && design.columns.iter().all(|own| own.running.is_none()),
             formula,
             link: spec.link,
             bounds: spec.bounds,
@@ -160,7 +198,7 @@ impl Regression {
     /// If a trial's non-decision time is one coefficient, that coefficient and what the RT keeps it below.
     #[inline]
     pub fn ceiling(&self, row: usize, outcome: Outcome) -> Option<(usize, f64)> {
-        let (response, rt) = outcome.response().zip(outcome.rt()).filter(|_| self.parameter.below_rt)?;
+        let (response, rt) = outcome.response().zip(outcome.rt()).filter(|_| self.caps)?;
         let pattern = &self.patterns[self.cases.get(row, response)];
         let [(coefficient, 1.0)] = pattern.weights[..] else { return None };
         Some((coefficient, self.link.apply(rt.min(self.link.range().high)) - pattern.offset))
@@ -201,7 +239,11 @@ struct Default {
     start: Interval,
 }
 
-fn defaults(spec: &ParameterSpec, design: &Design) -> Result<Vec<Default>> {
+fn defaults(
+    spec: &ParameterSpec,
+    design: &Design,
+    size: &dyn Fn(&Signal) -> [f64; 3],
+) -> Result<Vec<Default>> {
     let typical = typical(spec);
     let (centre, spread) = (typical.at(0.5), typical.width() / 4.0);
     let counts = design.cases.counts(design.rows.len());
@@ -216,6 +258,13 @@ fn defaults(spec: &ParameterSpec, design: &Design) -> Result<Vec<Default>> {
                 largest.max(value.abs()),
             );
         }
+    }
+    for (moments, signal) in moments
+        .iter_mut()
+        .zip(&design.columns)
+        .filter_map(|(own, column)| Some((own, column.running.as_ref()?)))
+    {
+        moments.iter_mut().zip(size(signal)).for_each(|(own, factor)| *own *= factor);
     }
     if moments.iter().any(|[_, square, _]| !(1e-60..1e60).contains(square)) {
         return Err(

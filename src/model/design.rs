@@ -5,9 +5,12 @@ use itertools::Itertools;
 
 use super::contrast::{self, Coding, Contrast, Scheme};
 use super::formula::{Formula, Term};
-use super::predictor::{Predictor, Scope};
+use super::predictor::Predictor;
+use super::scope::Scope;
+use super::signal::Signal;
 use crate::data::Setting;
 use crate::error::{Result, error};
+use crate::syntax::Operator;
 
 /// The most coefficients that a model may have, and so a formula too.
 pub const MOST_COEFFICIENTS: usize = 300;
@@ -19,6 +22,8 @@ pub struct DesignColumn {
     /// Whether it is an intercept or a cell mean, and so a value of the parameter, not a change in it.
     pub is_level: bool,
     pub has_covariate: bool,
+    /// The product of its variables that follow from the trials so far. The rows hold the rest of it.
+    pub running: Option<Signal>,
 }
 
 /// Which distinct row each trial and accumulator has.
@@ -31,6 +36,16 @@ pub struct Cases {
 impl Cases {
     /// All alike.
     pub const ONE: Self = Self { index: Vec::new(), width: 1 };
+
+    /// One for each row of the table.
+    pub fn by_row(index: Vec<u32>) -> Self {
+        Self { index, width: 1 }
+    }
+
+    /// Whether accumulators may differ.
+    pub fn is_wide(&self) -> bool {
+        self.width > 1
+    }
 
     pub fn get(&self, row: usize, accumulator: usize) -> usize {
         self.index.get(row * self.width + accumulator % self.width).map_or(0, |&index| index as usize)
@@ -50,7 +65,7 @@ pub struct Design {
     /// The nonzero entries of each distinct row.
     pub rows: Vec<Vec<(usize, f64)>>,
     pub cases: Cases,
-    /// Each variable's name, and its levels if it is a factor.
+    /// The name of each variable that the design settles, and its levels if it is a factor.
     pub variables: Vec<(String, Option<Vec<String>>)>,
     /// Columns left out because no trial has them.
     pub empty: Vec<String>,
@@ -66,8 +81,13 @@ struct Piece {
 
 impl Design {
     pub fn build(formula: &Formula, scope: &Scope<'_>, contrasts: &[(Setting, Contrast)]) -> Result<Self> {
-        let predictors: Vec<Predictor> =
-            formula.variables.iter().map(|variable| scope.predictor(variable)).collect::<Result<_>>()?;
+        let variables: Vec<_> =
+            formula.variables.iter().map(|variable| scope.variable(variable)).try_collect()?;
+        let predictor = |(name, signal): &(String, Signal)| match signal {
+            Signal::Known(own) => Predictor { name: name.clone(), ..Predictor::clone(own) },
+            _ => Predictor::covariate(name, vec![1.0; scope.table.len()], 1),
+        };
+        let predictors = variables.iter().map(predictor).collect_vec();
         let (mut pieces, mut columns) = (Vec::new(), Vec::new());
         for (index, term) in formula.terms.iter().enumerate() {
             let earlier = &formula.terms[..index];
@@ -90,10 +110,21 @@ impl Design {
                 return Err(too_many());
             }
             let is_level = !(has_level || has_covariate || spanned.contains(&true));
+            let mut signals =
+                term.iter().map(|&at| variables[at].1.clone()).filter(|own| !matches!(own, Signal::Known(_)));
+            let running = signals
+                .next()
+                .map(|first| signals.try_fold(first, |a, b| scope.binary(Operator::Times, a, b)))
+                .transpose()?;
             // The first variable changes fastest.
             for column in codings.into_iter().rev().multi_cartesian_product() {
                 pieces.push(column.into_iter().rev().collect::<Vec<_>>());
-                columns.push(DesignColumn { label: String::new(), is_level, has_covariate });
+                columns.push(DesignColumn {
+                    label: String::new(),
+                    is_level,
+                    has_covariate,
+                    running: running.clone(),
+                });
             }
         }
         columns
@@ -101,13 +132,15 @@ impl Design {
             .zip(labels(&pieces, &predictors)?)
             .for_each(|(column, label)| column.label = label);
 
-        let (cases, distinct) = distinct_cases(&predictors, scope.trials.table.len());
+        let (cases, distinct) = distinct_cases(&predictors, scope.table.len());
         let entry = |case: &[u64], column: &[Piece]| -> f64 {
             let value = |piece: &Piece| f64::from_bits(case[piece.variable]);
             column
                 .iter()
-                .map(|piece| {
-                    piece.coded.as_ref().map_or(value(piece), |(_, weights)| weights[value(piece) as usize])
+                .map(|piece| match (value(piece), &piece.coded) {
+                    (absent, _) if absent.is_nan() => 0.0,
+                    (level, Some((_, weights))) => weights[level as usize],
+                    (value, None) => value,
                 })
                 .product()
         };
@@ -129,7 +162,11 @@ impl Design {
                 .filter(|(_, value)| *value != 0.0)
                 .collect()
         };
-        let variables = predictors.into_iter().map(|predictor| (predictor.name, predictor.levels)).collect();
+        let known = predictors
+            .into_iter()
+            .zip(variables)
+            .filter(|(_, (_, signal))| matches!(signal, Signal::Known(_)));
+        let variables = known.map(|(predictor, _)| (predictor.name, predictor.levels)).collect();
         Ok(Self { columns, rows: distinct.iter().map(row).collect(), cases, variables, empty })
     }
 }

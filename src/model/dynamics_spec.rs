@@ -1,7 +1,8 @@
 //! The `[[dynamics]]` of a model file.
 
 use super::document::{Node, optional};
-use super::file::{Laws, SpreadSpec, Stated, laws, spread_spec, stated};
+use super::file::{Laws, Stated, laws, stated};
+use super::population_spec::{SpreadSpec, spread_spec};
 use super::walk_spec::{self, Transition, WalkSpec};
 use crate::data::Setting;
 use crate::dynamics::switching::MOST_STATES;
@@ -28,6 +29,8 @@ pub enum Kind {
 #[derive(Debug, Clone)]
 pub struct SwitchingSpec {
     pub states: usize,
+    /// Whether the last of them is pure guessing.
+    pub guessing: bool,
     pub stay: Law,
     pub pool_stay: bool,
     pub order_by: Option<Setting>,
@@ -101,8 +104,8 @@ pub fn read(node: &Node<'_>) -> Result<(Option<DynamicsSpec>, Vec<WalkSpec>)> {
 }
 
 fn switching(item: &Node<'_>) -> Result<SwitchingSpec> {
-    let [_, _, states, stay, pool_stay, order_by] =
-        item.fields(["kind", "parameters", "states", "stay", "pool_stay", "order_by"])?;
+    let [_, _, states, stay, pool_stay, order_by, guessing] =
+        item.fields(["kind", "parameters", "states", "stay", "pool_stay", "order_by", "guessing"])?;
     let pool_stay = optional(pool_stay, Node::flag)?.unwrap_or(false);
     let stay = optional(stay, |node| match stated(node)?.law {
         law if !pool_stay => node.locate(law.truncated(Interval::UNIT)),
@@ -113,6 +116,7 @@ fn switching(item: &Node<'_>) -> Result<SwitchingSpec> {
     })?;
     Ok(SwitchingSpec {
         states: optional(states, |node| node.whole(2..=MOST_STATES))?.unwrap_or(2),
+        guessing: optional(guessing, Node::flag)?.unwrap_or(false),
         stay: stay.map_or_else(|| Law::parse(if pool_stay { "normal(2, 1)" } else { "beta(4, 1)" }), Ok)?,
         pool_stay,
         order_by: optional(order_by, Node::setting)?,

@@ -7,9 +7,8 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::sheet::Rows;
-use super::timeline::Timeline;
-use super::{Level, Model, ModelFile, Operand, Pooling};
+use super::signal::Signal;
+use super::{Given, Level, Model, ModelFile, Pooling, Role, Simulator};
 use crate::data::Outcome;
 use crate::dynamics::walks::{self, Path};
 use crate::error::{Result, error};
@@ -30,37 +29,26 @@ impl Example {
     }
 }
 
-/// Simulates stretches of one long sequence of a table's rows.
-pub struct Simulator<'a> {
-    model: &'a Model,
-    timeline: Timeline,
-}
-
-impl<'a> Simulator<'a> {
-    pub fn new(model: &'a Model, rows: &[usize]) -> Self {
-        let rows = rows.iter().map(|&row| (row, Outcome::Missing));
-        Self { model, timeline: Timeline::new(&model.regressions, model.accumulators(), rows) }
-    }
-
-    /// `None` if the prior's draw takes a parameter out of its range, where the model has no density.
-    pub fn example(&self, stretch: Range<usize>, stream: &mut Stream) -> Option<Example> {
-        let (model, length) = (self.model, stretch.len());
-        let vector = model.vector_in_order(model.draw_unit(&Level::default(), stream).ok()?);
+impl Model {
+    /// A series from the prior, with some `gaps`. `None` if the draw takes a parameter out of its range, where the model
+    /// has no density.
+    pub(crate) fn example(
+        &self,
+        simulator: &Simulator<'_>,
+        stretch: Range<usize>,
+        gaps: &[usize],
+        stream: &mut Stream,
+    ) -> Option<Example> {
+        let vector = self.vector_in_order(self.draw_unit(&Level::default(), 0, stream).ok()?);
         let (paths, curves) = (
-            walks::simulate(&model.walks.laws, &vector, length, stream),
-            model.walks.curves(&vector, length),
+            walks::simulate(&self.walks.laws, &vector, stretch.len(), stream),
+            self.walks.curves(&vector, stretch.len()),
         );
-        let (mut operands, mut switched) = (model.operands_along(&vector, &paths, &curves), Vec::new());
-        if model.layout.switches() {
-            let states = model.transitions(&vector).simulate(length, stream);
-            let along = |coefficient: usize| {
-                states.iter().map(|&state| vector[model.layout.maps[state][coefficient]]).collect_vec()
-            };
-            switched.extend((0..model.coefficients.len()).map(along));
-            operands = switched.iter().map(|values| Operand::Many(values)).collect();
-        }
-        let outcomes = self.timeline.stretch(stretch).simulate(model, &operands, stream).ok()?;
-        model.first_failure(&outcomes).is_none().then_some(Example { vector, paths, curves, outcomes })
+        let mut example = Example { vector, paths, curves, outcomes: Vec::new() };
+        let paths = (0..self.walks.count()).map(|own| example.values(own)).collect_vec();
+        let given = Given { vector: &example.vector, paths: &paths, gaps, ..Given::default() };
+        example.outcomes = simulator.run(stretch, given, stream).ok()?.outcomes;
+        Some(example)
     }
 }
 
@@ -118,37 +106,49 @@ impl Model {
     /// The weight of each coefficient, and each fixed part, on every row and for every accumulator.
     pub(crate) fn design_columns(&self) -> BTreeMap<String, Vec<f64>> {
         let (mut columns, ranks, rows) = (BTreeMap::new(), self.response_ranks(), self.trials.table.len());
-        let all =
-            Rows::new(&self.regressions, self.accumulators(), (0..rows).map(|row| (row, Outcome::Missing)));
-        let mut add = |name: &str, index: usize, values: Vec<f64>| {
-            let accumulator = ranks.get(index / self.regressions.len()).filter(|_| self.accumulators() > 1);
-            columns.insert(
-                accumulator.map_or(name.into(), |rank| format!("{name} of accumulator {}", rank + 1)),
-                values,
-            );
+        let mut add = |name: &str, accumulator: Option<usize>, value: &dyn Fn(usize) -> f64| {
+            let name =
+                accumulator.map_or(name.into(), |own| format!("{name} of accumulator {}", ranks[own] + 1));
+            columns
+                .insert(name, (0..rows).map(value).map(|own| if own.is_nan() { 0.0 } else { own }).collect());
         };
-        for (index, regression) in
-            self.regressions.iter().cycle().take(self.accumulators() * self.regressions.len()).enumerate()
+        for (accumulator, (index, regression)) in
+            (0..self.accumulators()).cartesian_product(self.regressions.iter().enumerate())
         {
-            let patterns =
-                || all.in_order().map(|trial| &regression.patterns[trial.patterns[index] as usize]);
-            add(
-                &format!("the fixed part of {}", regression.parameter.name),
-                index,
-                patterns().map(|own| own.offset).collect(),
-            );
-            for (at, coefficient) in self
-                .coefficients
-                .iter()
-                .enumerate()
-                .filter(|(_, own)| own.parameter == index % self.regressions.len())
+            let named = (self.accumulators() > 1 && regression.role == Role::Family).then_some(accumulator);
+            let pattern = |row: usize| &regression.patterns[regression.cases.get(row, accumulator)];
+            add(&format!("the fixed part of {}", regression.parameter.name), named, &|row| {
+                pattern(row).offset
+            });
+            for (at, coefficient) in
+                self.coefficients.iter().enumerate().filter(|(_, own)| own.parameter == index)
             {
+                add(&format!("the weight of {}", coefficient.name), named, &|row| pattern(row).weight(at));
+            }
+        }
+        // What earlier trials bear on later ones through: the rules' inputs, and which response was right.
+        let signals = self
+            .coefficients
+            .iter()
+            .flat_map(|own| &own.running)
+            .chain(self.rules.iter().map(|rule| &rule.target));
+        let known = signals
+            .flat_map(Signal::parts)
+            .filter_map(|part| if let Signal::Known(own) = part { Some(own) } else { None });
+        let known = known.chain(self.rules.iter().flat_map(|rule| rule.resets.iter().chain([&rule.options])));
+        for (number, own) in known.enumerate() {
+            for response in 0..own.width {
                 add(
-                    &format!("the weight of {}", coefficient.name),
-                    index,
-                    patterns().map(|own| own.weight(at)).collect(),
+                    &format!("input {} of the rules and lags", number + 1),
+                    (own.width > 1).then_some(response),
+                    &|row| own.get(row, response),
                 );
             }
+        }
+        for response in (0..ranks.len()).filter(|_| self.reacts()) {
+            add("the rightness", Some(response), &|row| {
+                f64::from(self.trials.stimuli[row] == crate::data::Stimulus::Response(response))
+            });
         }
         columns
     }
@@ -180,9 +180,14 @@ impl Model {
             self.file.text.parse().map(|table| lines("", &toml::Value::Table(table))).unwrap_or_default();
         let names =
             self.coordinate_names().into_iter().sorted().map(|name| format!("the parameter `{name}`"));
+        let (limits, range) =
+            (&self.trials, self.trials.range().map(|range| format!("RTs within {range} s")));
+        let withheld = limits.withheld().map(|own| format!("the no-go response `{}`", limits.responses[own]));
         stated
             .into_iter()
             .chain(names)
+            .chain(range)
+            .chain(withheld)
             .chain([format!("{} responses", self.trials.responses.len())])
             .collect()
     }

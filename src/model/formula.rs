@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use crate::error::{Result, error};
-use crate::syntax::{self, Expression};
+use crate::syntax::{self, Call, Expression};
 
 const MOST_TERMS: usize = 256;
+const HIGHEST_DEGREE: f64 = 10.0;
 
 /// The variables that one term multiplies, by their order of appearance.
 pub type Term = BTreeSet<usize>;
@@ -41,18 +42,7 @@ impl Formula {
 
     /// Every name that the formula mentions.
     pub fn names(&self) -> Vec<&str> {
-        fn names(expression: &Expression) -> Vec<&str> {
-            match expression {
-                Expression::Name(name) => vec![name],
-                Expression::Call(call) => {
-                    call.arguments.iter().flat_map(|(_, argument)| names(argument)).collect()
-                }
-                Expression::Negative(inner) => names(inner),
-                Expression::Binary(_, left, right) => [names(left), names(right)].concat(),
-                Expression::Number(_) | Expression::Text(_) => Vec::new(),
-            }
-        }
-        self.variables.iter().flat_map(names).collect()
+        self.variables.iter().flat_map(Expression::names).collect()
     }
 
     /// Adds an expression's terms to a list, or removes them.
@@ -80,17 +70,22 @@ impl Formula {
         self.edit(expression, true, &mut terms).map(|()| terms)
     }
 
+    fn term_of(&mut self, variable: &Expression) -> Term {
+        if !self.variables.contains(variable) {
+            self.variables.push(variable.clone());
+        }
+        self.variables.iter().positions(|known| known == variable).collect()
+    }
+
     fn expand(&mut self, expression: &Expression) -> Result<Vec<Term>> {
         let crossed =
             |left: &[Term], right: &[Term]| limited(left.iter().cartesian_product(right).map(|(a, b)| a | b));
         match expression {
-            Expression::Name(_) | Expression::Call(_) => {
-                if !self.variables.contains(expression) {
-                    self.variables.push(expression.clone());
-                }
-                Ok(vec![self.variables.iter().positions(|known| known == expression).collect()])
+            Expression::Call(call) if call.function == "poly" => {
+                Ok(degrees(call)?.into_iter().map(|own| self.term_of(&Expression::Call(own))).collect())
             }
-            Expression::Binary("^", base, degree) => match (self.operand(base)?, degree.constant()) {
+            Expression::Name(_) | Expression::Call(_) => Ok(vec![self.term_of(expression)]),
+Expression::Binary("^", base, degree) => match (self.operand(base)?, degree.constant()) {
                 (base, Ok(degree)) if base.len() > 1 && degree >= 1.0 && degree.fract() == 0.0 => {
                     (1..base.len().min(degree as usize)).try_fold(base.clone(), |terms, _| crossed(&terms, &base))
                 }
@@ -111,6 +106,37 @@ impl Formula {
                 .help("put arithmetic and comparisons inside `I()`; to fix a parameter, write its value without quotes")),
         }
     }
+}
+
+/// A call of `poly` for each of its columns, with the variable, that degree, and 1 if it is raw.
+fn degrees(call: &Call) -> Result<Vec<Call>> {
+    let usage = || {
+        error!("`poly` takes a variable and a degree from 1 to {HIGHEST_DEGREE}")
+            .help("write `poly(trial, 2)`, or `poly(trial, 2, raw = TRUE)`")
+    };
+    let ((_, variable), rest) = call.arguments.split_first().ok_or_else(usage)?;
+    let number = |(name, value): &(Option<String>, Expression)| match value {
+        Expression::Name(flag) => crate::data::code(flag)
+            .parse()
+            .map(|own| (name.clone(), Expression::Number(own)))
+            .map_err(|_| usage()),
+        _ => Ok((name.clone(), value.clone())),
+    };
+    let [degree, raw] = Call { arguments: rest.iter().map(number).try_collect()?, ..call.clone() }
+        .numbers(["degree", "raw"])?;
+    let degree =
+        degree.filter(|own| own.fract() == 0.0 && (1.0..=HIGHEST_DEGREE).contains(own)).ok_or_else(usage)?;
+    let source = call.source.rsplitn(call.arguments.len(), ',').last().unwrap_or_default();
+    let one = |degree: usize| {
+        let arguments =
+            [variable.clone(), Expression::Number(degree as f64), Expression::Number(raw.unwrap_or(0.0))];
+        Call {
+            function: call.function.clone(),
+            arguments: arguments.map(|own| (None, own)).into(),
+            source: source.into(),
+        }
+    };
+    Ok((1..=degree as usize).map(one).collect())
 }
 
 fn limited(terms: impl IntoIterator<Item = Term>) -> Result<Vec<Term>> {

@@ -43,6 +43,20 @@ pub struct Level {
     pub blocks: Option<BlockLevel>,
 }
 
+/// The law of each unit's pooled coordinates, before truncation.
+pub struct Priors {
+    /// That of a subject with no effects.
+    pub base: Gaussian,
+    /// Empty unless there are effects.
+    own: Vec<Gaussian>,
+}
+
+impl Priors {
+    pub fn of(&self, unit: usize) -> &Gaussian {
+        self.own.get(unit).unwrap_or(&self.base)
+    }
+}
+
 impl Blocks {
     /// The blocks that lie this far from a unit's lasting values and the trend, with a column for each.
     pub fn path(&self, trend: &[f64], lasting: &[f64], noise: &DMatrix<f64>) -> DMatrix<f64> {
@@ -141,7 +155,33 @@ impl Model {
         self.population.is_some() || self.blocks.is_some()
     }
 
-    /// The law of a unit's pooled coordinates, before truncation. It has none if nothing is shared.
+    /// Each unit's law.
+    pub(crate) fn priors(&self, level: &Level) -> Result<Priors> {
+        let (base, start) = (self.prior(level)?, self.lasting_start());
+        let Some((population, group)) =
+            self.population.as_ref().zip(level.group.as_ref()).filter(|_| self.has_effects())
+        else {
+            return Ok(Priors { base, own: Vec::new() });
+        };
+        let own = |unit: usize| {
+            let (mut law, mut shift) = (base.clone(), vec![0.0; population.size()]);
+            population.effects.shift(&group.effects, unit, 1.0, &mut shift);
+            let of_block = |at: usize| {
+                self.blocks
+                    .as_ref()
+                    .and_then(|own| own.lasting.get(at % own.course.width))
+                    .map_or(0.0, |&place| shift[place])
+            };
+            law.mean
+                .iter_mut()
+                .zip((0..start).map(of_block).chain(shift.iter().copied()))
+                .for_each(|(mean, shift)| *mean += shift);
+            law
+        };
+        Ok(Priors { own: (0..self.units.len()).map(own).collect(), base })
+    }
+
+    /// The law of the pooled coordinates of a unit with no effects. It has none if nothing is shared.
     pub(crate) fn prior(&self, level: &Level) -> Result<Gaussian> {
         let lasting = level
             .group
@@ -187,7 +227,7 @@ impl Model {
         self.population
             .as_ref()
             .zip(level.group.as_ref())
-            .map_or(0.0, |(population, group)| self.units.len() as f64 * population.log_mass(group))
+            .map_or(0.0, |(population, group)| population.log_mass(group, self.units.len()))
     }
 
     /// A level as a point: means, trends and persistences as they are, and covariances by their coordinates.
@@ -195,7 +235,12 @@ impl Model {
         let mut point = Vec::new();
         if let Some((population, group)) = self.population.as_ref().zip(level.group.as_ref()) {
             point.extend(
-                group.mean.iter().copied().chain(population.covariance.coordinates(&group.covariance)),
+                group
+                    .mean
+                    .iter()
+                    .chain(&group.effects)
+                    .copied()
+                    .chain(population.covariance.coordinates(&group.covariance)),
             );
         }
         if let Some((blocks, level)) = self.blocks.as_ref().zip(level.blocks.as_ref()) {
@@ -217,17 +262,15 @@ impl Model {
 
         let group = self.population.as_ref().map(|population| Group {
             mean: take(population.size()),
-            covariance: Covariance::from_coordinates(
-                population.size(),
-                &take(population.covariance.coordinate_count()),
-            ),
+            effects: take(population.effects.all.len()),
+            covariance: population.covariance.at(&take(population.covariance.law.coordinate_count())),
         });
         let blocks = self.blocks.as_ref().map(|blocks| BlockLevel {
             trend: take(blocks.trend.0.len()),
             persistence: take(blocks.persistence.0.len()),
             covariance: Covariance::from_coordinates(
                 blocks.course.width,
-                &take(blocks.covariance.coordinate_count()),
+                &take(blocks.covariance.law.coordinate_count()),
             ),
         });
         Level { group, blocks }

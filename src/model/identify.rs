@@ -7,7 +7,7 @@ use crate::error::{Result, error, list};
 use crate::prior::Link;
 
 /// Which of a regression's columns are combinations of earlier ones. The last entry is for a column of ones.
-fn dependent_columns(regression: &Regression, own: &[usize]) -> Vec<bool> {
+fn dependent_columns(regression: &Regression, own: &[usize], coefficients: &[Coefficient]) -> Vec<bool> {
     let (first, size) = (own.first().copied().unwrap_or(0), own.len() + 1);
     let mut gram = DMatrix::<f64>::zeros(size, size);
     for pattern in &regression.patterns {
@@ -15,11 +15,16 @@ fn dependent_columns(regression: &Regression, own: &[usize]) -> Vec<bool> {
             pattern
                 .weights
                 .iter()
+                .filter(|own| coefficients[own.0].running.is_none())
                 .map(|&(coefficient, weight)| (coefficient - first, weight))
                 .chain([(size - 1, 1.0)])
         };
         entries().for_each(|(row, a)| entries().for_each(|(column, b)| gram[(row, column)] += a * b));
     }
+    // What follows from the trials so far is no combination of anything.
+    own.iter()
+        .filter(|&&at| coefficients[at].running.is_some())
+        .for_each(|at| gram[(at - first, at - first)] = 1.0);
     let lengths = gram.diagonal();
     let sweep = |index: usize| {
         let dependent = gram[(index, index)] <= 1e-11 * lengths[index];
@@ -38,7 +43,7 @@ pub fn check(regressions: &[Regression], coefficients: &[Coefficient], places: &
     for (index, regression) in regressions.iter().enumerate() {
         let own: Vec<usize> =
             (0..coefficients.len()).filter(|&c| coefficients[c].parameter == index).collect();
-        let dependent = dependent_columns(regression, &own);
+        let dependent = dependent_columns(regression, &own, coefficients);
         if let Some((&twin, _)) = own.iter().zip(&dependent).find(|(_, dependent)| **dependent) {
             let name = &coefficients[twin].name;
             return Err(error!("`{name}` is a combination of the coefficients before it, so no data could tell them apart")

@@ -20,8 +20,9 @@ pub struct Layout {
     pub slots: Vec<Slot>,
     /// For each state or block, the coordinate of each coefficient.
     pub maps: Vec<Vec<usize>>,
-    /// The coordinate of each state's value of the coefficient that names the states.
+    /// For each state but one of guessing, the coordinate of its value of the coefficient that names them.
     pub naming: Vec<usize>,
+    states: usize,
     /// Whether the staying probabilities are in the population. They are then held as logits.
     pub pools_stays: bool,
     /// How many parameters the walks have.
@@ -36,28 +37,41 @@ impl Layout {
             slots,
             maps: vec![(0..coefficients).collect()],
             naming: Vec::new(),
+            states: 1,
             pools_stays: false,
             extras,
         }
     }
 
-    pub fn switching(states: usize, switches: &[bool], naming: usize, pools_stays: bool) -> Self {
-        let each = (0..states).cartesian_product(switches.iter().positions(|&switches| switches));
-        let slots: Vec<Slot> = each
-            .map(|(state, coefficient)| Slot { coefficient, state: Some(state), block: None })
-            .chain(switches.iter().positions(|&switches| !switches).map(|coefficient| Slot {
-                coefficient,
-                state: None,
-                block: None,
-            }))
-            .collect();
-        let mut maps = vec![vec![0; switches.len()]; states];
+    /// `owners` says how many of the states, from the first on, have their own value of each coefficient. `named` of
+    /// them can be exchanged.
+    pub fn switching(
+        [states, named]: [usize; 2],
+        owners: &[usize],
+        naming: usize,
+        pools_stays: bool,
+    ) -> Self {
+        let own = (0..states)
+            .cartesian_product(0..owners.len())
+            .filter(|&(state, coefficient)| state < owners[coefficient]);
+        let own = own.map(|(state, coefficient)| (Some(state), coefficient));
+        let slots =
+            own.chain(owners.iter().positions(|&owners| owners == 0).map(|coefficient| (None, coefficient)));
+        let slots = slots.map(|(state, coefficient)| Slot { coefficient, state, block: None }).collect_vec();
+        let mut maps = vec![vec![0; owners.len()]; states];
         for ((place, slot), state) in slots.iter().enumerate().cartesian_product(0..states) {
-            if slot.state.is_none_or(|own| own == state) {
+            if slot.state.is_none_or(|own| own == state || own == 0) {
                 maps[state][slot.coefficient] = place;
             }
         }
-        Self { naming: maps.iter().map(|map| map[naming]).collect(), slots, maps, pools_stays, extras: 0 }
+        Self {
+            naming: maps[..named].iter().map(|map| map[naming]).collect(),
+            states,
+            slots,
+            maps,
+            pools_stays,
+            extras: 0,
+        }
     }
 
     /// With `subject_means`, a coefficient that moves has a lasting value too.
@@ -80,7 +94,7 @@ impl Layout {
                     .for_each(|map| map[slot.coefficient] = place),
             }
         }
-        Self { slots, maps, naming: Vec::new(), pools_stays: false, extras: 0 }
+        Self { slots, maps, naming: Vec::new(), states: 1, pools_stays: false, extras: 0 }
     }
 
     /// The likelihood is a sum of parts, one for each block. These are the coordinates that each depends on.
@@ -90,7 +104,7 @@ impl Layout {
 
     /// The coordinates of the staying probabilities.
     pub fn stays(&self) -> std::ops::Range<usize> {
-        self.slots.len()..self.slots.len() + self.naming.len()
+        self.slots.len()..self.slots.len() + if self.switches() { self.states } else { 0 }
     }
 
     /// A key that sorts coordinates by their coefficients, with the staying probabilities last.
@@ -99,7 +113,17 @@ impl Layout {
     }
 
     pub fn states(&self) -> usize {
-        self.naming.len().max(1)
+        self.states
+    }
+
+    /// Whether some states differ only by their names.
+    pub fn exchanges(&self) -> bool {
+        self.naming.len() > 1
+    }
+
+    /// Whether the last state is pure guessing.
+    pub fn guesses(&self) -> bool {
+        self.switches() && self.naming.len() < self.states
     }
 
     pub fn switches(&self) -> bool {
@@ -111,8 +135,9 @@ impl Layout {
             + if self.switches() { switching::parameter_count(self.states()) } else { self.extras }
     }
 
-    /// Where each coordinate comes from when state `k` takes the place of state `order[k]`.
+    /// Where each coordinate comes from when state `k` takes the place of state `order[k]`. One of guessing stays last.
     pub fn relabelling(&self, order: &[usize]) -> Vec<usize> {
+        let order = &order.iter().copied().chain(order.len()..self.states).collect_vec();
         let slots = self
             .slots
             .iter()
@@ -128,6 +153,6 @@ impl Layout {
         if !self.switches() {
             return vec![(0..self.size()).collect()];
         }
-        (0..self.states()).permutations(self.states()).map(|order| self.relabelling(&order)).collect()
+        (0..self.naming.len()).permutations(self.naming.len()).map(|order| self.relabelling(&order)).collect()
     }
 }

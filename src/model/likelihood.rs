@@ -8,6 +8,7 @@ use super::unit::{Series, Unit};
 use crate::dynamics::switching::{self, Conditioning, Posterior, Transitions};
 use crate::math::elementary::exp_or_tiny;
 use crate::math::lanes::*;
+use crate::math::stats::total;
 use crate::observation::Output;
 
 /// A state this much less likely than the best on a trial counts as impossible there.
@@ -29,6 +30,32 @@ struct Scratch {
     derivatives: Aligned,
     probabilities: Aligned,
     forward: Vec<f64>,
+    /// For trials in the order of time, each state's derivatives by each coefficient on each trial.
+    slopes: Vec<Vec<f64>>,
+    /// Each state's factors on the odds of staying, and their derivatives likewise.
+    factors: Vec<f64>,
+    factor_slopes: Vec<Vec<f64>>,
+}
+
+/// So many rows of so many zeros.
+fn zeroed(rows: &mut Vec<Vec<f64>>, count: usize, length: usize) -> &mut [Vec<f64>] {
+    for row in grown(rows, count) {
+        row.clear();
+        row.resize(length, 0.0);
+    }
+    &mut rows[..count]
+}
+
+/// Adds each coefficient's derivatives on all trials, each times its weight, to the gradient. A trial with no weight
+/// may have no derivative.
+fn gather(slopes: &[Vec<f64>], weights: &[f64], map: &[usize], gradient: &mut [f64]) {
+    for (slopes, &at) in slopes.iter().zip(map) {
+        gradient[at] += slopes
+            .iter()
+            .zip(weights)
+            .map(|(slope, &weight)| if weight == 0.0 { 0.0 } else { slope * weight })
+            .sum::<f64>();
+    }
 }
 
 thread_local! {
@@ -50,7 +77,12 @@ fn relative<S: Simd>(log_ratio: Lanes<S>) -> Lanes<S> {
 
 impl Model {
     pub(super) fn inputs<'a>(&'a self, point: &'a [f64], series: &Series, state: usize) -> Inputs<'a> {
-        Inputs { regressions: &self.regressions, point, map: &self.layout.maps[series.block + state] }
+        let is_guessing = self.layout.guesses() && state + 1 == self.layout.states();
+        Inputs {
+            regressions: if is_guessing { &self.guessing } else { &self.regressions },
+            point,
+            map: &self.layout.maps[series.block + state],
+        }
     }
 
     /// The log likelihood of a unit's vector on some of its series. Its gradient is added to `gradient`.
@@ -72,6 +104,10 @@ impl Model {
                 let gradient = gradient.as_deref_mut();
                 let sheets =
                     series.coarse.as_ref().filter(|_| detail == Detail::Coarse).unwrap_or(&series.sheets);
+                if !series.timelines.is_empty() && !self.layout.switches() {
+                    total += self.in_order_of_time(series, point, scratch, gradient);
+                    continue;
+                }
                 total += dispatch!(level(), simd => if self.layout.switches() {
                     self.switching(simd, series, point, scratch, gradient)
                 } else {
@@ -99,7 +135,7 @@ impl Model {
             let derivatives = scratch.derivatives.grown(sheet.gradient_size() + WIDTH);
             let columns = sheet.columns(simd, inputs, cells, &mut scratch.values);
             sheet.evaluate(
-                &*self.file.observation,
+                &*self.observation,
                 columns,
                 cells,
                 Output { log_density, gradient: gradient.is_some().then_some(&mut *derivatives) },
@@ -115,6 +151,60 @@ impl Model {
         total
     }
 
+    fn in_order_of_time(
+        &self,
+        series: &Series,
+        point: &[f64],
+        scratch: &mut Scratch,
+        gradient: Option<&mut [f64]>,
+    ) -> f64 {
+        self.along_timelines(series, point, scratch, gradient.is_some());
+        if let Some(gradient) = gradient {
+            scratch
+                .slopes
+                .iter()
+                .zip(&self.layout.maps[series.block])
+                .for_each(|(slopes, &at)| gradient[at] += total(slopes));
+        }
+        total(&scratch.densities[..series.rows.len()])
+    }
+
+    /// Leaves each state's log densities in the scratch, if the trials are in the order of time.
+    fn along_timelines(&self, series: &Series, point: &[f64], scratch: &mut Scratch, with_gradient: bool) {
+        let (states, trials, count) =
+            (self.layout.states(), series.rows.len(), self.coefficients.len() * usize::from(with_gradient));
+        let slopes = zeroed(&mut scratch.slopes, states * count, trials);
+        for (state, out) in
+            scratch.densities.grown(states * series.stride()).chunks_mut(series.stride()).enumerate()
+        {
+            let timeline =
+                series.timelines.get(usize::from(state + 1 == states)).unwrap_or(&series.timelines[0]);
+            let values =
+                super::Inputs { trial: None, coefficients: &self.operands_in(point, series.block + state) };
+            timeline.log_densities(
+                self,
+                values,
+                &mut out[..trials],
+                &mut slopes[state * count..][..count],
+                &mut scratch.values,
+            );
+            out[trials..].fill(0.0);
+        }
+    }
+
+    /// Leaves each state's factors on the odds of staying in the scratch.
+    fn stay_factors(&self, series: &Series, point: &[f64], scratch: &mut Scratch, with_gradient: bool) {
+        let (states, trials, count) =
+            (self.layout.states(), series.rows.len(), self.coefficients.len() * usize::from(with_gradient));
+        let Some(stays) = &series.stays else { return scratch.factors.clear() };
+        scratch.factors.resize(states * trials, 0.0);
+        let slopes = zeroed(&mut scratch.factor_slopes, states * count, trials);
+        for (state, out) in scratch.factors.chunks_mut(trials).enumerate() {
+            let values = super::Inputs { trial: None, coefficients: &self.operands_in(point, state) };
+            stays.values(self, values, out, &mut slopes[state * count..][..count], &mut scratch.values);
+        }
+    }
+
     /// Leaves each state's log densities in the scratch, `series.stride()` apart.
     #[inline(always)]
     fn log_densities<S: Simd>(
@@ -125,6 +215,9 @@ impl Model {
         scratch: &mut Scratch,
         with_gradient: bool,
     ) {
+        if !series.timelines.is_empty() {
+            return self.along_timelines(series, point, scratch, with_gradient);
+        }
         let states = self.layout.states();
         let room = |size: fn(&Sheet) -> usize| states * series.sheets.iter().map(size).sum::<usize>();
         let mut cells = grown(&mut scratch.cells, room(Sheet::cell_count));
@@ -136,7 +229,7 @@ impl Model {
                 let columns =
                     sheet.columns(simd, self.inputs(point, series, state), cells, &mut scratch.values);
                 let output = Output { log_density, gradient: with_gradient.then_some(&mut *derivatives) };
-                sheet.evaluate(&*self.file.observation, columns, cells, output);
+                sheet.evaluate(&*self.observation, columns, cells, output);
                 cells = &mut cells[sheet.cell_count()..];
                 derivatives = &mut derivatives[sheet.gradient_size()..];
                 log_density = &mut log_density[sheet.lanes()..];
@@ -173,6 +266,9 @@ impl Model {
                 relative(gap).store_array(own);
             }
         }
+        if !series.timelines.is_empty() {
+            return total(&best[..series.rows.len()]);
+        }
         let (mut total, mut best) = (0.0, &*best);
         for sheet in &series.sheets {
             total += sheet.total(simd, best);
@@ -199,6 +295,7 @@ impl Model {
         scratch: &mut Scratch,
         gradient: Option<&mut [f64]>,
     ) -> f64 {
+        self.stay_factors(series, point, scratch, gradient.is_some());
         self.log_densities(simd, series, point, scratch, gradient.is_some());
         let (scale, mut chain) = (self.relative_densities(simd, series, scratch), self.transitions(point));
         let probabilities = scratch.probabilities.grown(self.layout.states() * series.stride());
@@ -208,6 +305,7 @@ impl Model {
             densities: &scratch.densities,
             stride: series.stride(),
             places: &series.places,
+            factors: &scratch.factors,
         };
         let total = scale + chain.log_likelihood(&trials, gradient.is_some().then_some(posterior));
         let Some(gradient) = gradient.filter(|_| total.is_finite()) else { return total };
@@ -216,7 +314,22 @@ impl Model {
         }
         let (mut cells, mut derivatives) = (&scratch.cells[..], &scratch.derivatives[..]);
         for state in 0..self.layout.states() {
-            let mut weights = &scratch.probabilities[state * series.stride()..];
+            let (mut weights, count, map) = (
+                &scratch.probabilities[state * series.stride()..],
+                self.coefficients.len(),
+                &self.layout.maps[state],
+            );
+            if series.stays.is_some() {
+                gather(
+                    &scratch.factor_slopes[state * count..],
+                    &chain.by_factors[state * series.rows.len()..],
+                    map,
+                    gradient,
+                );
+            }
+            if !series.timelines.is_empty() {
+                gather(&scratch.slopes[state * count..], weights, map, gradient);
+            }
             for sheet in &series.sheets {
                 sheet.pull_back(
                     simd,
@@ -245,8 +358,8 @@ impl Model {
     ) -> Vec<f64> {
         let (states, trials) = (self.layout.states(), series.places.len());
         with_scratch(|scratch| {
-            dispatch!(level(), simd => {
-                self.log_densities(simd, series, point, scratch, false);
+            self.stay_factors(series, point, scratch, false);
+            dispatch!(level(), simd => { self.log_densities(simd, series, point, scratch, false);
                 self.relative_densities(simd, series, scratch);
             });
             // Trials that share a lane have their own probabilities, so each gets its own place.
@@ -257,11 +370,43 @@ impl Model {
                 ((0..trials as u32).collect(), scratch.probabilities.grown(states * trials));
             let posterior = Posterior { conditioning, probabilities, scratch: &mut scratch.forward };
             self.transitions(point).log_likelihood(
-                &switching::Series { densities: &densities, stride: trials, places: &places },
+                &switching::Series {
+                    densities: &densities,
+                    stride: trials,
+                    places: &places,
+                    factors: &scratch.factors,
+                },
                 Some(posterior),
             );
             (0..trials * states).map(|at| probabilities[at % states * trials + at / states]).collect()
         })
+    }
+
+    /// A draw of a series' hidden states, given its trials.
+    pub(crate) fn draw_states(
+        &self,
+        series: &Series,
+        point: &[f64],
+        stream: &mut crate::Stream,
+    ) -> Vec<usize> {
+        let (filtered, count) =
+            (self.state_probabilities(series, point, Conditioning::Filtering), self.layout.states());
+        let factors = with_scratch(|scratch| {
+            self.stay_factors(series, point, scratch, false);
+            scratch.factors.clone()
+        });
+        let (chain, mut states) = (self.transitions(point), vec![0; series.rows.len()]);
+        for (trial, own) in filtered.chunks(count).enumerate().rev() {
+            let onward = |from: usize| {
+                states.get(trial + 1).map_or(1.0, |&to| {
+                    chain.row(from, factors.get(from * states.len() + trial + 1).copied().unwrap_or(1.0))[to]
+                })
+            };
+            let weights: [f64; switching::MOST_STATES] =
+                std::array::from_fn(|from| own.get(from).map_or(0.0, |own| own * onward(from)));
+            states[trial] = crate::math::random::categorical(stream, &weights);
+        }
+        states
     }
 
     /// The log density of each trial of a series, given the vector and all other trials. Missing ones get zero.

@@ -4,41 +4,52 @@ mod assemble;
 mod coarse;
 mod coefficient;
 mod contrast;
+mod data_spec;
 mod design;
 mod document;
 mod dynamics_spec;
 mod examples;
 mod file;
 mod formula;
+mod groups;
 mod hierarchy;
 mod identify;
 mod layout;
+mod learning;
+mod learning_spec;
 mod likelihood;
+mod parameter_spec;
 mod paths;
+mod population_spec;
 mod predictor;
 mod record;
+mod scope;
 mod sheet;
+mod signal;
 mod simulate;
+mod simulator;
 mod structure;
 mod timeline;
 mod unit;
 mod walk_spec;
 mod walks;
 
-pub(crate) use examples::{Example, Simulator};
+pub(crate) use examples::Example;
 pub use file::ModelFile;
-pub(crate) use file::Pooling;
-pub(crate) use hierarchy::{BlockLevel, Level};
+pub(crate) use hierarchy::{BlockLevel, Level, Priors};
+pub(crate) use parameter_spec::Role;
+pub(crate) use population_spec::Pooling;
+pub(crate) use simulator::{Given, Simulator, Trajectory};
 
 pub(crate) use likelihood::Detail;
 pub(crate) use record::State;
 pub use simulate::Values;
 pub(crate) use timeline::{Inputs, Operand};
-pub(crate) use unit::{Series, Unit};
+pub(crate) use unit::Unit;
 
 use crate::data::{Needs, Table, Trials};
 use crate::error::Result;
-use crate::observation::Structure;
+use crate::observation::{Observation, Structure};
 use crate::population::Population;
 use crate::prior::Law;
 
@@ -47,7 +58,18 @@ use crate::prior::Law;
 pub struct Model {
     pub(crate) file: ModelFile,
     pub(crate) trials: Trials,
-    /// One for each of the observation model's parameters.
+    /// The family, with any guesses and limits.
+    pub(crate) observation: std::sync::Arc<dyn Observation>,
+    /// What each of its columns holds.
+    wires: Vec<sheet::Wire>,
+    pub(crate) rules: Vec<learning::Rule>,
+    /// The coefficients of the rules' parameters.
+    rule_coefficients: Vec<usize>,
+    /// Whether a trial depends on earlier outcomes.
+    reacts: bool,
+    /// The regressions in a state of guessing, if there is one.
+    guessing: Vec<coefficient::Regression>,
+    /// One for each parameter, in the order of their roles.
     pub(crate) regressions: Vec<coefficient::Regression>,
     pub(crate) coefficients: Vec<coefficient::Coefficient>,
     pub(crate) layout: layout::Layout,
@@ -81,18 +103,42 @@ impl Model {
     }
 
     fn with_table(file: ModelFile, table: Table, outcomes: bool) -> Result<Self> {
-        let boundaries = file.observation.structure() == Structure::Boundaries;
-        let trials = Trials::read(
-            table,
-            &file.roles,
-            Needs {
-                measure: file.observation.structure().measure(),
-                boundaries,
-                omissions: file.observation.abilities().omissions,
-                outcomes,
-            },
-        )?;
+        let (structure, omissions) = (file.family.structure(), file.family.abilities().omissions);
+        let needs = Needs {
+            measure: structure.measure(),
+            boundaries: structure == Structure::Boundaries,
+            omissions,
+            outcomes,
+        };
+        let (table, ignored) = file.filtered(table, outcomes)?;
+        let trials = Trials::read(table, &file.roles, needs, &ignored)?;
         assemble::model(file, trials)
+    }
+
+    /// Whether a trial depends on earlier outcomes.
+    pub(crate) fn reacts(&self) -> bool {
+        self.reacts
+    }
+
+    /// Whether a trial depends on the trials before it, other than through dynamics.
+    pub(crate) fn remembers(&self) -> bool {
+        self.coefficients.iter().any(|own| own.running.is_some())
+    }
+
+    /// Whether a coordinate is the same for all subjects, but for effects between them.
+    pub(crate) fn is_tied(&self, coordinate: usize) -> bool {
+        self.population
+            .as_ref()
+            .zip(coordinate.checked_sub(self.lasting_start()))
+            .is_some_and(|(own, entry)| own.covariance.is_tied(entry))
+    }
+
+    pub(crate) fn has_ties(&self) -> bool {
+        self.population.as_ref().is_some_and(|own| own.covariance.has_ties())
+    }
+
+    pub(crate) fn has_effects(&self) -> bool {
+        self.population.as_ref().is_some_and(|own| !own.effects.is_empty())
     }
 
     /// What the reader should know about how the data and the model were understood.
@@ -101,7 +147,7 @@ impl Model {
     }
 
     fn accumulators(&self) -> usize {
-        if self.file.observation.structure() == Structure::Race { self.trials.responses.len() } else { 1 }
+        if self.observation.structure() == Structure::Race { self.trials.responses.len() } else { 1 }
     }
 
     /// A coordinate's own prior, or that of its group mean. There must be no blocks.
@@ -116,5 +162,7 @@ impl Model {
     }
 }
 
+#[cfg(test)]
+mod mechanism_tests;
 #[cfg(test)]
 pub(crate) mod tests;

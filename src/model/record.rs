@@ -53,30 +53,34 @@ pub(super) fn axis(name: &str, labels: impl IntoIterator<Item = impl ToString>) 
 
 fn covariance_variables(prefix: &str, prior: &CovariancePrior, entries: Axis) -> [Variable; 2] {
     let pairs =
-        prior.pairs().into_iter().map(|(a, b)| format!("{},{}", entries.labels[a], entries.labels[b]));
+        prior.law.pairs().into_iter().map(|(a, b)| format!("{},{}", entries.labels[a], entries.labels[b]));
     let correlation =
         Variable::new(&format!("{prefix}correlation"), vec![axis(&format!("{prefix}pair"), pairs)]);
     [Variable::new(&format!("{prefix}sigma"), vec![entries]), correlation]
 }
 
 fn record_covariance(prior: &CovariancePrior, covariance: &Covariance, row: &mut Vec<f64>) {
+    let covariance = prior.part(covariance);
     let (sds, matrix) = (covariance.sds(), covariance.matrix());
     row.extend(&sds);
-    row.extend(prior.pairs().into_iter().map(|(a, b)| matrix[(a, b)] / (sds[a] * sds[b])));
+    row.extend(prior.law.pairs().into_iter().map(|(a, b)| matrix[(a, b)] / (sds[a] * sds[b])));
 }
 
 fn read_covariance(prior: &CovariancePrior, row: &mut impl Iterator<Item = f64>) -> Result<Covariance> {
-    let sds = row.take(prior.size()).collect_vec();
+    let sds = row.take(prior.varying.len()).collect_vec();
     let mut matrix =
         DMatrix::from_fn(sds.len(), sds.len(), |a, b| if a == b { sds[a] * sds[a] } else { 0.0 });
-    for ((a, b), correlation) in prior.pairs().into_iter().zip(row) {
+    for ((a, b), correlation) in prior.law.pairs().into_iter().zip(row) {
         matrix[(a, b)] = correlation * sds[a] * sds[b];
         matrix[(b, a)] = matrix[(a, b)];
     }
-    Covariance::from_matrix(matrix).filter(|_| sds.iter().all(|&sd| sd > 0.0)).ok_or_else(|| {
-        error!("these SDs and correlations do not make a covariance matrix")
-            .help("each SD must be above zero, and the correlations consistent")
-    })
+    Covariance::from_matrix(matrix)
+        .filter(|_| sds.iter().all(|&sd| sd > 0.0))
+        .map(|part| prior.whole(part))
+        .ok_or_else(|| {
+            error!("these SDs and correlations do not make a covariance matrix")
+                .help("each SD must be above zero, and the correlations consistent")
+        })
 }
 
 impl Model {
@@ -171,7 +175,9 @@ impl Model {
             if !lasting.is_empty() {
                 own.push(Own {
                     name: coefficient.name.clone(),
-                    axis: (lasting.len() > 1).then(|| axis("state", 1..=states)),
+                    axis: (lasting.len() > 1).then(|| {
+                        axis(if lasting.len() < states { "engaged" } else { "state" }, 1..=lasting.len())
+                    }),
                     coordinates: lasting,
                 });
             }
@@ -218,11 +224,18 @@ impl Model {
         };
         let mut variables = vec![Variable::new("mu", vec![labelled("coefficient", self.mean_coordinates())])];
         if let Some(population) = &self.population {
-            let name = if self.intercepts() == 0 { "coefficient" } else { "lasting" };
+            let name = if self.intercepts() == 0 && !self.has_ties() { "coefficient" } else { "varying" };
             variables.extend(covariance_variables(
                 "",
                 &population.covariance,
-                labelled(name, (self.lasting_start()..self.pooled()).collect()),
+                labelled(
+                    name,
+                    population.covariance.varying.iter().map(|at| self.lasting_start() + at).collect(),
+                ),
+            ));
+            variables.push(Variable::new(
+                "effect",
+                vec![axis("term", population.effects.all.iter().map(|own| &own.name))],
             ));
         }
         if let Some(blocks) = &self.blocks {
@@ -257,13 +270,14 @@ impl Model {
     /// The number of columns that describe what subjects share. They come first.
     pub(crate) fn shared_columns(&self) -> usize {
         let of_blocks = self.blocks.as_ref().map_or(0, |blocks| {
-            blocks.trend.0.len() + blocks.persistence.0.len() + blocks.covariance.coordinate_count()
+            blocks.trend.0.len() + blocks.persistence.0.len() + blocks.covariance.law.coordinate_count()
         });
         of_blocks
-            + self
-                .population
-                .as_ref()
-                .map_or(0, |population| population.size() + population.covariance.coordinate_count())
+            + self.population.as_ref().map_or(0, |population| {
+                population.size()
+                    + population.effects.all.len()
+                    + population.covariance.law.coordinate_count()
+            })
     }
 
     pub(crate) fn columns(&self) -> usize {
@@ -291,6 +305,7 @@ impl Model {
             level.group.iter().flat_map(|group| &group.mean).chain(intercepts).copied().collect_vec();
         if let Some((population, group)) = self.population.as_ref().zip(level.group.as_ref()) {
             record_covariance(&population.covariance, &group.covariance, &mut row);
+            row.extend(&group.effects);
         }
         if let Some((blocks, level)) = self.blocks.as_ref().zip(level.blocks.as_ref()) {
             row.extend(slopes.iter().chain(&level.persistence));
@@ -308,7 +323,14 @@ impl Model {
                 Some(weight) => {
                     point[coordinate] / point[coordinate - weight % others..][..others].iter().sum::<f64>()
                 }
-                None => self.link_of(coordinate).natural(point[coordinate]),
+                None => self.link_of(coordinate).natural(
+                    match self.population.as_ref().zip(state.level.group.as_ref()) {
+                        Some((population, group)) if self.is_tied(coordinate) => {
+                            population.mean_of(group, unit)[coordinate - self.lasting_start()]
+                        }
+                        _ => point[coordinate],
+                    },
+                ),
             }
         };
         self.record_level(&state.level)
@@ -324,8 +346,12 @@ impl Model {
         let mean = row.by_ref().take(self.pooled() - self.lasting_start()).collect();
         let mut trend = row.by_ref().take(self.intercepts()).collect_vec();
         if let Some(population) = &self.population {
-            level.group =
-                Some(Group { mean, covariance: read_covariance(&population.covariance, &mut row)? });
+            let covariance = read_covariance(&population.covariance, &mut row)?;
+            level.group = Some(Group {
+                mean,
+                covariance,
+                effects: row.by_ref().take(population.effects.all.len()).collect(),
+            });
         }
         if let Some(blocks) = &self.blocks {
             trend.extend(row.by_ref().take(blocks.trend.0.len() - trend.len()));

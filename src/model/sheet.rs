@@ -15,6 +15,20 @@ use crate::observation::{Batch, Columns, Observation, Output};
 /// The most trials in a sheet. Its columns and their derivatives then stay in the fastest cache.
 const LONGEST: usize = 16 * WIDTH;
 
+/// One column of an observation model: a parameter, and the place of its accumulator. The one that responded comes first.
+#[derive(Debug, Clone, Copy)]
+pub struct Wire {
+    pub position: usize,
+    pub parameter: usize,
+}
+
+impl Wire {
+    pub fn accumulator(self, outcome: Outcome) -> usize {
+        let winner = outcome.response().unwrap_or(0);
+        self.position.checked_sub(1).map_or(winner, |other| other + usize::from(other >= winner))
+    }
+}
+
 /// A stretch of trials, up to `end`, on which a parameter has one value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Run {
@@ -55,22 +69,18 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// In a race, the accumulator that responded is put first.
     pub fn new(
         regressions: &[Regression],
-        accumulators: usize,
+        wires: &[Wire],
         rows: impl Iterator<Item = (usize, Outcome)>,
     ) -> Self {
         let (mut patterns, mut outcomes) = (Vec::new(), Vec::new());
         for (row, outcome) in rows {
-            let winner = outcome.response().unwrap_or(0) % accumulators;
-            for accumulator in
-                std::iter::once(winner).chain((0..accumulators).filter(|&other| other != winner))
-            {
-                patterns.extend(
-                    regressions.iter().map(|regression| regression.cases.get(row, accumulator) as u32),
-                );
-            }
+            patterns.extend(
+                wires
+                    .iter()
+                    .map(|wire| regressions[wire.parameter].cases.get(row, wire.accumulator(outcome)) as u32),
+            );
             outcomes.push(outcome);
         }
         Self { patterns, outcomes }
@@ -88,8 +98,7 @@ impl Rows {
         self.patterns.chunks(width.max(1)).zip(&self.outcomes).map(trial)
     }
 
-    /// The distinct trials, sorted by cell and then by RT, and which of them each row is. Rows without an
-    /// outcome are all distinct.
+    /// The distinct trials, sorted by cell and then by RT, and which of them each row is.
     pub fn trials(&self) -> (Vec<Trial<'_>>, Vec<usize>) {
         let mut all = self.in_order().enumerate().collect_vec();
         all.sort_by(|(_, a), (_, b)| {
@@ -120,7 +129,7 @@ pub type Cell = (f64, f64);
 
 impl Sheet {
     /// Lays out trials in order. Only the last sheet is padded, so a trial's lane through all sheets is its index.
-    pub fn split(parameters: usize, trials: &[Trial<'_>]) -> Vec<Self> {
+    pub fn split(wires: &[Wire], trials: &[Trial<'_>]) -> Vec<Self> {
         let sheet = |trials: &[Trial<'_>]| {
             let lanes = || (0..padded(trials.len())).map(|lane| &trials[lane.min(trials.len() - 1)]);
             let (mut cells, mut runs) = (IndexSet::new(), IndexSet::new());
@@ -130,7 +139,7 @@ impl Sheet {
                     end += same.len() as u32;
                     Run {
                         end,
-                        cell: cells.insert_full(((column % parameters) as u32, same[0].patterns[column])).0
+                        cell: cells.insert_full((wires[column].parameter as u32, same[0].patterns[column])).0
                             as u32,
                     }
                 };
@@ -207,7 +216,7 @@ impl Sheet {
     }
 
     /// The trials, by their place in the sheet, on which a parameter is out of its range.
-    pub fn out_of_range<'a>(&'a self, cells: &'a [Cell]) -> impl Iterator<Item = usize> + 'a {
+    fn out_of_range<'a>(&'a self, cells: &'a [Cell]) -> impl Iterator<Item = usize> + 'a {
         let any = cells[..self.cells.len()].iter().any(|cell| cell.1.is_nan());
         let spans = |runs: &'a Vec<Run>| {
             runs.iter().scan(0, |start, run| Some((std::mem::replace(start, run.end), run)))

@@ -1,21 +1,19 @@
-//! Drawing parameters, hidden states and outcomes from a model.
+//! Drawing a design, the parameters and a whole study from a model.
 
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::predictor::Scope;
+use super::predictor::Predictor;
 use super::record::State;
-use super::sheet::{Rows, Sheet, grown};
-use super::timeline::Timeline;
-use super::{Level, Model, ModelFile, Series, Unit};
+use super::{Given, Level, Model, ModelFile, Simulator, Trajectory, Unit};
 use crate::data::{Outcome, Table};
 use crate::draws::Variable;
 use crate::dynamics::walks;
 
 use crate::error::{Result, error};
-use crate::math::lanes::*;
+
 use crate::math::random::{self, Key, Stream};
 use crate::observation::Structure;
 
@@ -29,24 +27,23 @@ const MOST_TRIALS: usize = 20_000_000;
 #[derive(Debug, Clone, Default)]
 pub struct Values(pub HashMap<String, f64>);
 
-/// The outcome and the hidden state of each row of the table.
-pub struct Trajectory {
-    pub outcomes: Vec<Outcome>,
-    pub states: Vec<usize>,
-}
-
 impl ModelFile {
     /// A design of subjects and trials with random stimuli, for a model whose formulas name no column.
     pub fn plain_design(&self, subjects: usize, trials: usize, seed: u64) -> Result<Table> {
-        let structure = self.observation.structure();
-        let names = self
-            .parameters
-            .iter()
-            .flat_map(|spec| spec.formula.names().into_iter().map(move |name| (name, spec)))
-            .collect_vec();
-        if let Some((name, spec)) = names.iter().find(|(name, _)| !Scope::supplies(structure, name)) {
-            return Err(error!("the formula needs the column `{name}`")
-                .at(&spec.place)
+        let (structure, names) = (self.family.structure(), self.design_names());
+        let is_made = |name: &str| {
+            let own = [
+                self.roles.name("subject"),
+                self.roles.stated("time").map_or("trial", |time| &time.text),
+                self.roles.name("stimulus"),
+            ];
+            Predictor::is_supplied(structure, name)
+                || self.outcome_role(name).is_some()
+                || own.iter().any(|own| own.eq_ignore_ascii_case(name))
+        };
+        if let Some((name, place)) = names.iter().find(|(name, _)| !is_made(name)) {
+            return Err(error!("the model needs the column `{name}`")
+                .at(*place)
                 .help("give a design that has it, with `--like FILE`"));
         }
         if !(1..=MOST_TRIALS).contains(&subjects.saturating_mul(trials))
@@ -77,13 +74,22 @@ impl ModelFile {
             return Ok(table);
         }
         let declared = self.roles.responses();
-        let responses = match (declared, &self.roles.upper) {
+        let mut responses = match (declared, &self.roles.upper) {
             (Some(declared), _) => declared.names.clone(),
             (None, _) if structure == Structure::Race => vec!["1".into(), "2".into()],
             (None, upper) => {
                 crate::data::boundary_pair(upper.as_ref().map_or("upper", |upper| &upper.text)).into()
             }
         };
+        if let Some(no_go) = self
+            .roles
+            .limits
+            .no_go
+            .as_ref()
+            .filter(|own| declared.is_none() && !responses.contains(&own.text))
+        {
+            responses[1].clone_from(&no_go.text);
+        }
         if structure == Structure::Race
             || !names.is_empty()
             || self
@@ -175,11 +181,22 @@ impl Model {
             )?;
         }
         state.units = (0..self.units.len())
-            .map(|unit| self.draw_unit(&state.level, &mut key.named("unit").branch(unit).stream()))
+            .map(|unit| self.draw_unit(&state.level, unit, &mut key.named("unit").branch(unit).stream()))
             .collect::<Result<_>>()?;
         let undisturbed = state.units.clone();
         for ((unit, coordinate), column) in self.unit_columns().iter().copied().zip(shared_columns..) {
             let Some(value) = given[column] else { continue };
+            if self.is_tied(coordinate) {
+                let name = &aliases[column][2];
+                if values.0.keys().any(|own| {
+                    own.starts_with(&format!("mu[{name}]"))
+                        || (own.starts_with("mu[") && own.ends_with(&format!(",{name}]")))
+                }) {
+                    continue;
+                }
+                return Err(error!("`{name}` is shared, so subjects have no values of their own")
+                    .help(format!("set `mu[{name}]`, on the link scale")));
+            }
             let other = self
                 .extra(coordinate)
                 .map_or(self.link_of(coordinate).apply_to(crate::Interval::UNIT), |extra| extra.range);
@@ -207,22 +224,44 @@ impl Model {
                 state.units[unit][coordinate] += state.units[unit][place] - undisturbed[unit][place];
             }
         }
+        state.paths = self.draw_paths(&state.units, key);
+        Ok((state, drawn))
+    }
+
+    fn draw_paths(&self, vectors: &[Vec<f64>], key: Key) -> Vec<Vec<walks::Path>> {
         let paths = |(index, unit): (usize, &Unit)| {
             walks::simulate(
                 &self.walks.laws,
-                &state.units[index],
+                &vectors[index],
                 unit.timeline().length,
                 &mut key.named("paths").branch(index).stream(),
             )
         };
-        state.paths = self.units.iter().enumerate().filter(|_| !self.walks.is_empty()).map(paths).collect();
-        Ok((state, drawn))
+        self.units.iter().enumerate().filter(|_| !self.walks.is_empty()).map(paths).collect()
     }
 
-    pub(crate) fn draw_unit(&self, level: &Level, stream: &mut Stream) -> Result<Vec<f64>> {
+    /// Fresh subjects, with their paths, under a level.
+    pub(crate) fn draw_subjects(&self, level: Level, key: Key) -> Result<State> {
+        let mut stream = key.stream();
+        let units: Vec<_> =
+            (0..self.units.len()).map(|unit| self.draw_unit(&level, unit, &mut stream)).try_collect()?;
+        Ok(State { level, paths: self.draw_paths(&units, key), units })
+    }
+
+    /// A row of draws from the prior. Unless it is to be `whole`, it has only what the subjects share.
+    pub(crate) fn draw_row(&self, whole: bool, key: Key) -> Result<Vec<f64>> {
+        let level = self.draw_level(&mut key.stream());
+        if whole {
+            Ok(self.record(&self.in_order(self.draw_subjects(level, key.branch(0))?)))
+        } else {
+            Ok(self.record_level(&self.in_order(State { level, ..State::default() }).level))
+        }
+    }
+
+    pub(crate) fn draw_unit(&self, level: &Level, unit: usize, stream: &mut Stream) -> Result<Vec<f64>> {
         let pooled = self.population.as_ref().zip(level.group.as_ref());
         let mut point = pooled
-            .map(|(population, group)| population.draw_subject(group, stream, |_| ()))
+            .map(|(population, group)| population.draw_subject(group, unit, stream, |_| ()))
             .transpose()?
             .unwrap_or_default();
         if let Some((blocks, level)) = self.blocks.as_ref().zip(level.blocks.as_ref()) {
@@ -232,106 +271,39 @@ impl Model {
         Ok(point)
     }
 
+    /// The unit that has a subject's parameters.
+    pub(crate) fn unit_for(&self, subject: usize) -> usize {
+        subject.min(self.units.len() - 1)
+    }
+
     /// Simulates every row of the table.
     pub(crate) fn simulate(&self, state: &State, key: Key) -> Result<Trajectory> {
-        let series = self
-            .units
-            .iter()
-            .zip(&state.units)
-            .flat_map(|(unit, point)| unit.series.iter().map(move |series| (series, point)));
-        let simulate = |&(series, point): &(&Series, &Vec<f64>)| {
-            let mut stream = key.named("trials").branch(series.subject).stream();
-            stream.set_stream(series.block as u64);
-            match state.paths.get(series.subject) {
-                Some(paths) => self.simulate_walks(series, point, paths, &mut stream),
-                None => self.simulate_series(series, point, &mut stream),
-            }
+        self.check_rewards()?;
+        let simulate = |(index, subject): (usize, &crate::data::Subject)| {
+            let (vector, length) = (&state.units[self.unit_for(index)], subject.rows.len());
+            let curves = self.walks.curves(vector, length);
+            let paths = state
+                .paths
+                .get(index)
+                .into_iter()
+                .flatten()
+                .map(|path| &path.values[..])
+                .chain(curves.iter().map(Vec::as_slice));
+            let given = Given { vector, paths: &paths.collect_vec(), ..Given::default() };
+            Simulator::new(self, &subject.rows).run(
+                0..length,
+                given,
+                &mut key.named("trials").branch(index).stream(),
+            )
         };
-        let results: Vec<_> = series.collect_vec().par_iter().map(simulate).collect();
+        let results: Vec<_> = self.trials.subjects.par_iter().enumerate().map(simulate).collect();
         let rows = self.trials.table.len();
-        let mut trajectory = Trajectory { outcomes: vec![Outcome::Missing; rows], states: vec![0; rows] };
-        for result in results {
-            for (row, state, outcome) in result? {
-                (trajectory.states[row], trajectory.outcomes[row]) = (state, outcome);
-            }
+        let mut all = Trajectory { outcomes: vec![Outcome::Missing; rows], states: vec![0; rows] };
+        for (subject, result) in self.trials.subjects.iter().zip(results) {
+            let own = result.map_err(|row| self.out_of_range(row))?;
+            subject.rows.iter().zip(own.outcomes).for_each(|(&row, outcome)| all.outcomes[row] = outcome);
+            subject.rows.iter().zip(own.states).for_each(|(&row, state)| all.states[row] = state);
         }
-        Ok(trajectory)
-    }
-
-    /// The first outcome that the observation model could not draw.
-    pub(super) fn first_failure(&self, outcomes: &[Outcome]) -> Option<usize> {
-        outcomes.iter().position(|outcome| match outcome {
-            Outcome::Omission => !self.file.observation.abilities().omissions,
-            _ => !outcome.number().is_some_and(f64::is_finite),
-        })
-    }
-
-    fn out_of_range(&self, row: usize) -> crate::Error {
-        error!("these values take a parameter out of its range on this trial")
-            .at(self.trials.table.place(row))
-            .help("use a link that keeps it in range, narrower priors, or other values")
-    }
-
-    fn simulate_walks(
-        &self,
-        series: &Series,
-        point: &[f64],
-        paths: &[walks::Path],
-        stream: &mut Stream,
-    ) -> Result<Vec<(usize, usize, Outcome)>> {
-        let timeline = Timeline::new(
-            &self.regressions,
-            self.accumulators(),
-            series.rows.iter().map(|&row| (row, Outcome::Missing)),
-        );
-        let outcomes = timeline.simulate(
-            self,
-            &self.operands_along(point, paths, &self.walks.curves(point, timeline.length)),
-            stream,
-        );
-        let outcomes = outcomes.and_then(|outcomes| self.first_failure(&outcomes).map_or(Ok(outcomes), Err));
-        let outcomes = outcomes.map_err(|trial| self.out_of_range(series.rows[trial]))?;
-        Ok(series.rows.iter().zip(outcomes).map(|(&row, outcome)| (row, 0, outcome)).collect())
-    }
-
-    /// The row, state and outcome of each trial of a series.
-    fn simulate_series(
-        &self,
-        series: &Series,
-        point: &[f64],
-        stream: &mut Stream,
-    ) -> Result<Vec<(usize, usize, Outcome)>> {
-        let rows = &series.rows;
-        let states = match self.layout.states() {
-            1 => vec![0; rows.len()],
-            _ => self.transitions(point).simulate(rows.len(), stream),
-        };
-        let (mut results, mut cells, mut values) =
-            (Vec::with_capacity(rows.len()), Vec::new(), Aligned::default());
-        for state in 0..self.layout.states() {
-            let own =
-                rows.iter().zip(&states).filter(|(_, own)| **own == state).map(|(&row, _)| row).collect_vec();
-            let laid_out = Rows::new(
-                &self.regressions,
-                self.accumulators(),
-                own.iter().map(|&row| (row, Outcome::Missing)),
-            );
-            let (trials, lanes) = laid_out.trials();
-            let mut in_lane = vec![0; own.len()];
-            lanes.into_iter().zip(own).for_each(|(lane, row)| in_lane[lane] = row);
-            let mut rows = &in_lane[..];
-            for sheet in Sheet::split(self.regressions.len(), &trials) {
-                let cells = grown(&mut cells, sheet.cell_count());
-                let columns = dispatch!(level(), simd => sheet.columns(simd, self.inputs(point, series, state), cells, &mut values));
-                let mut outcomes = vec![Outcome::Missing; sheet.count];
-                self.file.observation.simulate(&columns, stream, &mut outcomes);
-                if let Some(trial) = sheet.out_of_range(cells).next().or(self.first_failure(&outcomes)) {
-                    return Err(self.out_of_range(rows[trial]));
-                }
-                results.extend(rows.iter().zip(outcomes).map(|(&row, outcome)| (row, state, outcome)));
-                rows = &rows[sheet.count..];
-            }
-        }
-        Ok(results)
+        Ok(all)
     }
 }

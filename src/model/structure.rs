@@ -5,15 +5,19 @@ use itertools::Itertools;
 use super::coefficient::{Coefficient, Regression, rounded};
 use super::design::{self, MOST_COEFFICIENTS};
 use super::dynamics_spec::{BlocksSpec, DynamicsSpec, Kind};
-use super::file::{CovarianceSpec, Laws, ModelFile, Pooling, SpreadSpec, Stated};
+use super::file::{Laws, ModelFile, Stated};
+use super::groups::{self, Entry};
 use super::hierarchy::Blocks;
 use super::layout::Layout;
+use super::parameter_spec::Role;
+use super::population_spec::{CovarianceSpec, Pooling, SpreadSpec};
+use super::scope::Scope;
 use super::walks::Walks;
 use crate::data::{Setting, Trials};
 use crate::dynamics::blocks::Course;
 use crate::error::{Result, error};
 use crate::math::interval::Interval;
-use crate::population::{CovariancePrior, LocationPrior, Population};
+use crate::population::{CovarianceLaw, CovariancePrior, LocationPrior, Population};
 use crate::prior::Law;
 
 /// By default, subjects and blocks are expected to differ this much less than studies do.
@@ -39,7 +43,14 @@ pub struct Structure {
     pub own_priors: Vec<Law>,
 }
 
-pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<Structure> {
+/// The variables of the formulas between subjects are added to `variables`.
+pub fn arrange(
+    file: &ModelFile,
+    scope: &Scope<'_>,
+    trials: &Trials,
+    names: &Names<'_>,
+    variables: &mut Vec<(String, Option<Vec<String>>)>,
+) -> Result<Structure> {
     let (count, walks) = (names.coefficients.len(), Walks::build(&file.walks, names)?);
     let (layout, blocks) = match &file.dynamics {
         None => (Layout::fixed(count, walks.extras.len()), None),
@@ -76,11 +87,52 @@ pub fn arrange(file: &ModelFile, trials: &Trials, names: &Names<'_>) -> Result<S
             .map(|(range, spread)| (range, rounded(spread, spread)))
             .unzip();
     let population = match (pooling, switching) {
-        (Pooling::Partial, _) if !lasting.is_empty() => Some(Population {
-            covariance: names.covariance_prior(&file.population.spread, &lasting, &spreads)?,
-            bounds: lasting.iter().map(|&index| names.coefficients[index].bounds).chain(ranges).collect(),
-            mean: LocationPrior(std::mem::take(&mut own_priors)),
-        }),
+        (Pooling::Partial, _) if !lasting.is_empty() => {
+            let own = lasting.iter().map(|&at| &names.coefficients[at]);
+            let own = own.map(|own| Entry {
+                name: &own.name,
+                kind: names.regressions[own.parameter].parameter.name,
+                spread: own.spread,
+            });
+            let stays = (0..pooled_stays).map(|_| Entry { name: "stay", kind: "stay", spread: STAY_SPREAD });
+            let extras = pooled.iter().map(|extra| Entry {
+                name: &extra.name,
+                kind: extra.key,
+                spread: extra.prior.bulk().1,
+            });
+            let entries = own.chain(stays).chain(extras).collect_vec();
+            let ties = groups::ties(&file.population.shared, &entries, &own_priors)?;
+            let members =
+                lasting.iter().zip(&ties).filter(|(_, tie)| tie.is_none()).map(|(&at, _)| at).collect_vec();
+            let others = spreads
+                .iter()
+                .zip(&ties[lasting.len()..])
+                .filter(|(_, tie)| tie.is_none())
+                .map(|(&own, _)| own)
+                .collect_vec();
+            // A shared coefficient is kept within its bounds by the prior of its mean.
+            let bounds = lasting
+                .iter()
+                .zip(&ties)
+                .map(|(&at, tie)| tie.map_or(names.coefficients[at].bounds, |_| Interval::REAL));
+            Some(Population {
+                bounds: bounds.chain(ranges).collect(),
+                covariance: CovariancePrior::new(
+                    ties,
+                    names.covariance_law(&file.population.spread, &members, &others)?,
+                ),
+                effects: groups::effects(file, scope, trials, &entries, variables)?,
+                mean: LocationPrior(std::mem::take(&mut own_priors)),
+            })
+        }
+        _ if trials.subjects.len() > 1
+            && (!file.population.shared.is_empty() || !file.population.between.is_empty()) =>
+        {
+            return Err(error!(
+                "`shared` and `between` are about subjects' lasting values, and this model has none"
+            )
+            .help("remove `subject_means = false`"));
+        }
         (_, Some((_, place))) if layout.pools_stays => {
             return Err(error!("`pool_stay` needs a population")
                 .at(place)
@@ -102,22 +154,45 @@ fn changing(
     trials: &Trials,
     names: &Names<'_>,
 ) -> Result<(Layout, Option<Blocks>)> {
-    let changes = names.mask(&spec.parameters)?;
+    let changes = names.changing(&spec.parameters)?;
     if changes.is_empty() {
         return Err(error!("every parameter is fixed, so nothing can change"));
     }
     match &spec.kind {
         Kind::Switching(switching) => {
+            let (states, named) = (switching.states, switching.states - usize::from(switching.guessing));
+            let role = |at: usize| names.regressions[names.coefficients[at].parameter].role;
+            if switching.guessing && (0..changes.len()).any(|at| changes[at] && role(at) == Role::GuessTime) {
+                return Err(error!(
+                    "the guessing state has the time of a guess as its own, so that cannot switch"
+                ));
+            } else if named == 1 && !spec.parameters.is_empty() {
+                return Err(error!("there is one state beside guessing, so nothing else can switch")
+                    .help("remove `parameters`, or add `states = 3`"));
+            }
+            let owners = |at: usize| {
+                if role(at) == Role::Stay { states } else { named * usize::from(changes[at] && named > 1) }
+            };
             let candidates = names.mask(switching.order_by.as_slice())?;
-            let naming =
-                (0..changes.len()).find(|&index| changes[index] && candidates[index]).ok_or_else(|| {
+            let naming = (0..changes.len())
+                .find(|&index| changes[index] && candidates[index])
+                .or((named == 1).then_some(0))
+                .ok_or_else(|| {
                     error!("`order_by` must name a coefficient that switches").at(switching
                         .order_by
                         .clone()
                         .unwrap_or_default()
                         .place)
                 })?;
-            Ok((Layout::switching(switching.states, &changes, naming, switching.pool_stay), None))
+            Ok((
+                Layout::switching(
+                    [states, named],
+                    &(0..changes.len()).map(owners).collect_vec(),
+                    naming,
+                    switching.pool_stay,
+                ),
+                None,
+            ))
         }
         Kind::Blocks(spec) => {
             let blocks = blocks(
@@ -185,7 +260,7 @@ fn blocks(
             (0..course.powers.len()).cartesian_product(moving).map(term_prior).collect::<Result<_>>()?,
         ),
         persistence: LocationPrior(spec.persistence.as_ref().map_or(Ok(Vec::new()), persistences)?),
-        covariance: names.covariance_prior(spread, moving, &[])?,
+        covariance: names.covariance_law(spread, moving, &[])?.into(),
         lasting: if spec.subject_means { moving.to_vec() } else { Vec::new() },
         course,
         labels,
@@ -221,6 +296,18 @@ impl Names<'_> {
             .collect())
     }
 
+    /// Whether each coefficient is among those that some dynamics name. By default they are the family's, and a guess's probability.
+    pub fn changing(&self, names: &[Setting]) -> Result<Vec<bool>> {
+        let role = |at: usize| self.regressions[self.coefficients[at].parameter].role;
+        for name in names {
+            if self.select(name)?.into_iter().any(|at| role(at) >= Role::Rule) {
+                return Err(error!("`{}` takes a formula, but no dynamics", name.text).at(&name.place));
+            }
+        }
+        let mask = self.mask(names)?;
+        Ok((0..mask.len()).map(|at| mask[at] && (!names.is_empty() || role(at) <= Role::Guess)).collect())
+    }
+
     /// The law that each coefficient is given. Its own entry goes before its parameter's.
     fn each<'l>(&self, laws: &'l Laws) -> Result<Vec<Option<&'l Stated>>> {
         let mut stated = vec![laws.all.as_ref(); self.coefficients.len()];
@@ -237,12 +324,7 @@ impl Names<'_> {
     }
 
     /// The prior of the covariance of some coefficients, and of other entries after them that have these default scales.
-    fn covariance_prior(
-        &self,
-        spec: &SpreadSpec,
-        members: &[usize],
-        others: &[f64],
-    ) -> Result<CovariancePrior> {
+    fn covariance_law(&self, spec: &SpreadSpec, members: &[usize], others: &[f64]) -> Result<CovarianceLaw> {
         let (stated, size) = (self.each(&spec.sd)?, members.len() + others.len());
         let own = |&index: &usize| (stated[index], self.default_scale(index, 1.0));
         let entries = members
@@ -267,15 +349,15 @@ impl Names<'_> {
                 .help("raise `df`, or use `huang_wand`"));
             }
             Some((CovarianceSpec::InverseWishart { df, scale }, _)) => {
-                CovariancePrior::InverseWishart { df: *df, scales: scales(Some(*scale)) }
+                CovarianceLaw::InverseWishart { df: *df, scales: scales(Some(*scale)) }
             }
             Some((CovarianceSpec::HuangWand { df, scale }, _)) => {
-                CovariancePrior::HuangWand { df: *df, scales: scales(*scale) }
+                CovarianceLaw::HuangWand { df: *df, scales: scales(*scale) }
             }
-            Some((CovarianceSpec::Lkj { shape }, _)) => CovariancePrior::Lkj { shape: *shape, sds: sds()? },
-            Some((CovarianceSpec::Diagonal, _)) => CovariancePrior::Diagonal { sds: sds()? },
-            None if spec.is_stated() => CovariancePrior::Lkj { shape: 1.0, sds: sds()? },
-            None => CovariancePrior::HuangWand { df: 2.0, scales: scales(None) },
+            Some((CovarianceSpec::Lkj { shape }, _)) => CovarianceLaw::Lkj { shape: *shape, sds: sds()? },
+            Some((CovarianceSpec::Diagonal, _)) => CovarianceLaw::Diagonal { sds: sds()? },
+            None if spec.is_stated() => CovarianceLaw::Lkj { shape: 1.0, sds: sds()? },
+            None => CovarianceLaw::HuangWand { df: 2.0, scales: scales(None) },
         })
     }
 }

@@ -14,9 +14,14 @@ impl Model {
             .map(|row| if firsts.contains(&row) { outcomes[row] } else { Outcome::Missing })
             .collect();
         let crude = self.build_units().unwrap();
-        self.trials.outcomes = outcomes;
+        (self.trials.recorded, self.trials.outcomes) = (outcomes.clone(), outcomes);
         self.units = self.build_units().unwrap();
-        for (unit, crude) in self.units.iter_mut().zip(crude).filter(|_| !self.layout.switches()) {
+        for (unit, crude) in self
+            .units
+            .iter_mut()
+            .zip(crude)
+            .filter(|(unit, _)| !self.layout.switches() && unit.series[0].timelines.is_empty())
+        {
             unit.series
                 .iter_mut()
                 .zip(crude.series)
@@ -55,33 +60,36 @@ fn gradients_match_finite_differences() {
                 (Outcome::Missing, model.trials.outcomes[(row + 29).min(599)]);
         }
         model.units = model.build_units().unwrap();
-        let unit = &model.units[0];
-        let mut point = model.scattered_start(unit, &mut Key::new(1).stream()).unwrap();
-        if let Some(slot) = model
+        // Some trials are impossible in the first state.
+        let late = model
             .layout
             .slots
             .iter()
-            .position(|slot| slot.state == Some(0) && model.coefficients[slot.coefficient].name == "t0")
-        {
-            // Some trials are impossible in this state.
-            point[slot] += 1.5;
-        }
-        for detail in [Detail::Exact, Detail::Coarse] {
-            let mut gradient = vec![0.0; point.len()];
-            let value = model.log_likelihood(&unit.series, detail, &point, Some(&mut gradient));
-            assert_relative_eq!(
-                value,
-                model.log_likelihood(&unit.series, detail, &point, None),
-                max_relative = 1e-13
-            );
-            for (index, slope) in gradient.into_iter().enumerate() {
-                let [down, up] = [-1e-6, 1e-6].map(|step| {
-                    let mut moved = point.clone();
-                    moved[index] += step;
-                    model.log_likelihood(&unit.series, detail, &moved, None)
-                });
-                assert_relative_eq!(slope, (up - down) / 2e-6, epsilon = 1e-4, max_relative = 1e-5);
-            }
+            .position(|slot| slot.state == Some(0) && model.coefficients[slot.coefficient].name == "t0");
+        assert_gradients(&model, late);
+    }
+}
+
+/// At a scattered start, with one coordinate `raised`.
+pub fn assert_gradients(model: &Model, raised: Option<usize>) {
+    let unit = &model.units[0];
+    let mut point = model.scattered_start(unit, &mut Key::new(1).stream()).unwrap();
+    raised.into_iter().for_each(|at| point[at] += 1.5);
+    for detail in [Detail::Exact, Detail::Coarse] {
+        let mut gradient = vec![0.0; point.len()];
+        let value = model.log_likelihood(&unit.series, detail, &point, Some(&mut gradient));
+        assert_relative_eq!(
+            value,
+            model.log_likelihood(&unit.series, detail, &point, None),
+            max_relative = 1e-13
+        );
+        for (index, slope) in gradient.into_iter().enumerate() {
+            let [down, up] = [-1e-6, 1e-6].map(|step| {
+                let mut moved = point.clone();
+                moved[index] += step;
+                model.log_likelihood(&unit.series, detail, &moved, None)
+            });
+            assert_relative_eq!(slope, (up - down) / 2e-6, epsilon = 1e-4, max_relative = 1e-5);
         }
     }
 }

@@ -1,10 +1,13 @@
 //! A unit: the trials that share one vector of parameters. It is a subject, or under complete pooling all of them.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
-use super::file::Pooling;
+use super::Pooling;
+use super::learning::History;
 use super::sheet::{Rows, Sheet};
-use super::timeline::Timeline;
+use super::timeline::{Numbered, Timeline};
 use super::{Detail, Model};
 use crate::data::Outcome;
 use crate::error::{Result, error};
@@ -17,6 +20,8 @@ const MOST_STARTS: usize = 300;
 
 /// A coarse likelihood is kept only if it has at most this share of the trials.
 const COARSE_SHARE: f64 = 0.4;
+/// Trials are laid out by cell only if each has this many on average.
+const FEWEST_IN_A_CELL: usize = 2;
 
 /// One subject's trials, or those of one of its blocks.
 #[derive(Debug, Clone)]
@@ -25,7 +30,11 @@ pub struct Series {
     pub block: usize,
     /// The rows of the table, in the order of time.
     pub rows: Vec<usize>,
+    /// The trials by cell or, in place of that, in the order of time.
     pub(super) sheets: Vec<Sheet>,
+    pub(super) timelines: Vec<Timeline>,
+    /// The factors on the odds of staying, if there are any.
+    pub(super) stays: Option<Timeline>,
     /// Far fewer trials with almost the same likelihood, if there are such.
     pub(super) coarse: Option<Vec<Sheet>>,
     /// Where each trial, in the order of time, is among the sheets' lanes. Missing trials come after them.
@@ -55,14 +64,14 @@ pub struct Unit {
     /// Where each coordinate can lie, given its bounds, its prior and the data.
     pub bounds: Vec<Interval>,
     pub caps: Vec<Cap>,
+    /// The RT that a non-decision time begins below.
     fastest: f64,
-    timeline: Option<Timeline>,
 }
 
 impl Unit {
-    /// Its trials in the order of time. Only a model with walks has them.
+    /// Its trials in the order of time. The model must have walks.
     pub fn timeline(&self) -> &Timeline {
-        self.timeline.as_ref().expect("the model has walks")
+        &self.series[0].timelines[0]
     }
 
     /// The series of one block, or all if there are no blocks.
@@ -101,37 +110,55 @@ impl Model {
         patterns.any(|pattern| pattern.weights.iter().any(|&(own, _)| own == coefficient))
     }
 
-    fn block_of(&self, row: usize) -> usize {
+    pub(crate) fn block_of(&self, row: usize) -> usize {
         self.blocks.as_ref().map_or(0, |blocks| blocks.of_row[row])
     }
 
-    fn series(&self, subject: usize, block: usize, own: &[usize]) -> Series {
-        let outcomes = own.iter().map(|&row| (row, self.trials.outcomes[row]));
+    fn series(&self, subject: usize, own: &[Numbered], history: Option<&Arc<History>>) -> Series {
+        let outcomes = own.iter().map(|&(_, row, outcome)| (row, outcome));
         let rows = Rows::new(
             &self.regressions,
-            self.accumulators(),
+            &self.wires,
             outcomes.clone().filter(|(_, outcome)| *outcome != Outcome::Missing),
         );
+        let in_order = || Series {
+            subject,
+            block: self.block_of(own[0].1),
+            rows: own.iter().map(|trial| trial.1).collect(),
+            sheets: Vec::new(),
+            timelines: Vec::new(),
+            stays: self.stays(own, history),
+            coarse: None,
+            places: (0..own.len() as u32).collect(),
+            stride: padded(own.len()) + WIDTH,
+        };
         let (trials, lanes) = rows.trials();
+        let cells = trials.chunk_by(|a, b| a.patterns == b.patterns).count();
+        let is_running = self
+            .coefficients
+            .iter()
+            .any(|own| own.running.is_some() && self.regressions[own.parameter].role != super::Role::Stay);
+        if is_running
+            || !self.walks.is_empty()
+            || (cells > 2 * WIDTH && FEWEST_IN_A_CELL * cells > trials.len())
+        {
+            return Series { timelines: self.timelines(own, history), ..in_order() };
+        }
         let (spare, mut lanes) = (padded(trials.len()), lanes.into_iter());
         let place = |(_, outcome)| {
             (outcome != Outcome::Missing).then(|| lanes.next()).flatten().unwrap_or(spare) as u32
         };
-        let thins = !self.layout.switches()
-            && self.walks.is_empty()
-            && self.file.observation.structure().measure().is_none();
-        let coarse = thins.then(|| super::coarse::thinned(&trials));
-        let sheets = |trials: &[_]| Sheet::split(self.regressions.len(), trials);
+        let thins = !self.layout.switches() && self.observation.structure().measure().is_none();
+        let coarse = thins.then(|| super::coarse::thinned(&trials, self.file.guessing.is_some()));
+        let sheets = |trials: &[_]| Sheet::split(&self.wires, trials);
         Series {
-            subject,
-            block,
-            rows: own.to_vec(),
             sheets: sheets(&trials),
             coarse: coarse
                 .filter(|coarse| (coarse.len() as f64) < COARSE_SHARE * trials.len() as f64)
                 .map(|coarse| sheets(&coarse)),
             places: outcomes.map(place).collect(),
             stride: spare + WIDTH,
+            ..in_order()
         }
     }
 
@@ -144,14 +171,15 @@ impl Model {
             .collect();
         let mut caps = vec![None; bounds.len()];
         // A non-decision time that is one coefficient, in every state, must stay below its trials' RTs.
-        for regression in self.regressions.iter().filter(|regression| regression.parameter.below_rt) {
+        for regression in self.regressions.iter().filter(|regression| regression.caps) {
             for &row in rows.clone() {
                 let Some((coefficient, ceiling)) = regression.ceiling(row, self.trials.outcomes[row]) else {
                     continue;
                 };
                 let coordinate = self.layout.maps[self.block_of(row)][coefficient];
                 let lasts = self.layout.slots[coordinate].state.is_none()
-                    && self.walks.path_of(coefficient).is_none();
+                    && self.walks.path_of(coefficient).is_none()
+                    && !self.is_tied(coordinate);
                 if lasts && ceiling < bounds[coordinate].high {
                     (bounds[coordinate].high, caps[coordinate]) = (ceiling, Some(Cap { coordinate, row }));
                 }
@@ -165,23 +193,24 @@ impl Model {
                 }
             }
         }
-        let fastest = rows.filter_map(|&row| self.trials.outcomes[row].rt()).fold(f64::INFINITY, f64::min);
+        let times =
+            crate::math::stats::sorted(rows.filter_map(|&row| self.trials.outcomes[row].rt()).collect());
+        let fastest = times
+            .get(if self.file.guessing.is_some() { times.len() / 8 } else { 0 })
+            .copied()
+            .unwrap_or(f64::INFINITY);
         let of_subject = |subject: usize| {
-            let rows = self.trials.subjects[subject]
-                .rows
-                .iter()
-                .copied()
-                .sorted_by_key(|&row| self.block_of(row))
-                .collect_vec();
-            rows.chunk_by(|&a, &b| self.block_of(a) == self.block_of(b))
-                .map(|rows| self.series(subject, self.block_of(rows[0]), rows))
-                .collect_vec()
+            let rows = &self.trials.subjects[subject].rows;
+            let history = self.remembers().then(|| {
+                Arc::new(History::new(&self.trials, &self.rules, rows, |row| self.trials.recorded[row]))
+            });
+            let trials =
+                rows.iter().enumerate().map(|(number, &row)| (number, row, self.trials.outcomes[row]));
+            let trials = trials.sorted_by_key(|trial| self.block_of(trial.1)).collect_vec();
+            let blocks = trials.chunk_by(|a, b| self.block_of(a.1) == self.block_of(b.1));
+            blocks.map(|own| self.series(subject, own, history.as_ref())).collect_vec()
         };
-        let in_order =
-            self.trials.subjects[subjects[0]].rows.iter().map(|&row| (row, self.trials.outcomes[row]));
         Ok(Unit {
-            timeline: (!self.walks.is_empty())
-                .then(|| Timeline::new(&self.regressions, self.accumulators(), in_order)),
             label: label.into(),
             series: subjects.into_iter().flat_map(of_subject).collect(),
             bounds,

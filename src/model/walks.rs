@@ -216,7 +216,7 @@ impl Walks {
     }
 
     fn add(&mut self, spec: &WalkSpec, names: &Names<'_>) -> Result<()> {
-        let changes = names.mask(&spec.parameters)?;
+        let changes = names.changing(&spec.parameters)?;
         let together = (self.laws.len()..).zip(changes.iter().positions(|&changes| changes)).collect_vec();
         if together.is_empty() {
             return Err(error!("every parameter is fixed, so nothing can change"));

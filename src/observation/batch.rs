@@ -19,6 +19,11 @@ impl<'a> Columns<'a> {
         Self { values, sources, length, level: lanes::level() }
     }
 
+    /// The first so many columns.
+    pub(crate) fn first(&self, count: usize) -> Self {
+        Self { sources: &self.sources[..count], ..*self }
+    }
+
     /// The number of columns.
     pub fn count(&self) -> usize {
         self.sources.len()

@@ -26,7 +26,7 @@ impl Observation for Differenced {
     }
 
     fn abilities(&self) -> Abilities {
-        self.0.abilities()
+        Abilities { cdf: false, ..self.0.abilities() }
     }
 
     fn evaluate(&self, batch: &Batch<'_>, output: Output<'_>) {

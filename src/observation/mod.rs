@@ -4,9 +4,13 @@
 //! trials with their parameters on the natural scale, and knows nothing of formulas, dynamics or subjects.
 
 mod batch;
+mod chance;
 mod ddm;
 mod differenced;
+mod guessing;
 mod lba;
+mod procedure;
+mod race;
 mod series;
 mod stepped;
 
@@ -14,6 +18,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use batch::{Batch, Columns, Output};
+pub use chance::Chance;
+pub(crate) use guessing::Guessing;
+pub(crate) use procedure::Procedure;
 
 pub use crate::data::Measure;
 use crate::data::Outcome;
@@ -58,12 +65,25 @@ pub struct Parameter {
     pub below_rt: bool,
     /// Whether it is one of a set that can all be multiplied by one number without changing any density.
     pub scalable: bool,
+    /// Whether it is one of some last parameters that are left out of the columns unless a model file names any of them.
+    /// Their ranges may depend on the other parameters.
+    pub optional: bool,
 }
 
 impl Parameter {
     /// A parameter that is estimated by default and has no special role.
     pub const fn new(name: &'static str, meaning: &'static str, range: Interval, typical: Interval) -> Self {
-        Self { name, meaning, unit: "", range, typical, default: None, below_rt: false, scalable: false }
+        Self {
+            name,
+            meaning,
+            unit: "",
+            range,
+            typical,
+            default: None,
+            below_rt: false,
+            scalable: false,
+            optional: false,
+        }
     }
 
     /// The non-decision time `t0`.
@@ -81,7 +101,7 @@ pub struct Abilities {
     pub density: bool,
     /// Whether it also gives their gradients.
     pub gradient: bool,
-    /// Whether the model has a distribution function.
+    /// Whether [`Observation::cdf`] is in closed form.
     pub cdf: bool,
     /// Whether a trial may never finish, and that has a probability in [`Observation::evaluate`].
     pub omissions: bool,
@@ -109,6 +129,17 @@ pub trait Observation: Send + Sync {
     /// In a race, the accumulator that responded comes first. An impossible trial gets minus infinity,
     /// and its derivatives are ignored.
     fn evaluate(&self, batch: &Batch<'_>, output: Output<'_>);
+
+    /// The probability of this response by this time, for one trial whose accumulators are in the order of the responses.
+    /// By default it is a quadrature of the density.
+    fn cdf(&self, parameters: &[f64], response: usize, rt: f64) -> Chance {
+        chance::between(self, parameters, response, [0.0, rt])
+    }
+
+    /// The probability of no response by this time. By default it follows from [`Observation::cdf`].
+    fn survivor(&self, parameters: &[f64], rt: f64) -> Chance {
+        chance::survivor(self, parameters, rt)
+    }
 
     /// Draws an outcome for each trial. In a race, accumulators come in the order of the responses.
     fn simulate(&self, parameters: &Columns<'_>, stream: &mut Stream, outcomes: &mut [Outcome]);
@@ -151,6 +182,8 @@ impl Default for Families {
         Self(BTreeMap::new())
             .with("ddm", |_| Ok(Arc::new(ddm::Ddm)))
             .with("lba", |conventions| Ok(Arc::new(lba::Lba::new(conventions)?)))
+            .with("rdm", |_| Ok(Arc::new(race::Race(race::Wald))))
+            .with("lnr", |_| Ok(Arc::new(race::Race(race::LogNormal))))
             .with("levy", |_| Ok(Arc::new(stepped::Levy)))
             .with("lca", |_| Ok(Arc::new(stepped::Leaky)))
             .with("poisson", |_| Ok(Arc::new(series::Series(Measure::Count))))
@@ -179,5 +212,7 @@ impl Families {
     }
 }
 
+#[cfg(test)]
+mod procedure_tests;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use crate::math::lanes::{Level, WIDTH, levels};
 use crate::math::quadrature::gauss_legendre;
 use crate::math::random::{Key, uniform};
 
-fn family(name: &str, drift: Option<&str>) -> Arc<dyn Observation> {
+pub fn family(name: &str, drift: Option<&str>) -> Arc<dyn Observation> {
     let mut conventions = Conventions::new(drift.map(|drift| ("drift".into(), drift.into())));
     Families::default().build(name, &mut conventions).unwrap()
 }
@@ -17,25 +17,25 @@ fn repeated(parameters: &[f64], length: usize) -> (Vec<f64>, Vec<usize>) {
 }
 
 /// The log density and gradient of one trial. Race parameters are in the order of the responses.
-fn point(
+pub fn point(
     model: &dyn Observation,
     level: Level,
     parameters: &[f64],
     response: usize,
     rt: f64,
 ) -> (f64, Vec<f64>) {
-    let mut parameters = parameters.to_vec();
+    let (values, mut sources) = repeated(parameters, WIDTH);
     if model.structure() == Structure::Race {
-        parameters.rotate_left(response * model.parameters().len());
+        sources[..(response + 1) * model.parameters().len()].rotate_right(model.parameters().len());
     }
-    let (values, sources) = repeated(&parameters, WIDTH);
     let parameters = Columns { level, ..Columns::new(&values, &sources, WIDTH) };
     let batch = Batch { parameters, rt: &[rt; WIDTH], response: &[response as f64; WIDTH] };
     let (mut alone, mut log_density, mut gradient) = ([0.0; WIDTH], [0.0; WIDTH], values.clone());
     model.evaluate(&batch, Output { log_density: &mut alone, gradient: None });
     model.evaluate(&batch, Output { log_density: &mut log_density, gradient: Some(&mut gradient) });
     assert_eq!(alone, log_density);
-    (log_density[2], gradient.into_iter().skip(2).step_by(WIDTH).collect())
+    let by_source = |source| gradient[WIDTH * sources.iter().position(|&own| own == source).unwrap() + 2];
+    (log_density[2], (0..sources.len()).map(by_source).collect())
 }
 
 fn assert_close(actual: f64, expected: f64, tolerance: f64, context: &dyn std::fmt::Debug) {
@@ -114,29 +114,37 @@ fn cases_that_other_tools_get_wrong() {
 
 #[test]
 fn gradients_of_unequal_accumulators_match_finite_differences() {
-    let (mut stream, level) = (Key::new(1).stream(), levels()[0].1);
+    let mut stream = Key::new(1).stream();
     for case in 0..200 {
         let model = family("lba", Some(["normal", "truncated"][case % 2]));
         let parameters: Vec<f64> = (0..5 * (2 + case % 3))
             .map(|k| [2.0, 2.0, 4.0, 2.0, 0.9][k % 5] * (0.1 + uniform(&mut stream)))
             .collect();
         let rt = if case % 10 == 0 { f64::INFINITY } else { parameters[4] + 0.1 + uniform(&mut stream) };
-        for (k, &derivative) in point(&*model, level, &parameters, 0, rt).1.iter().enumerate() {
-            let [down, up] = [-1e-6, 1e-6].map(|step| {
-                let mut moved = parameters.clone();
-                moved[k] += step;
-                point(&*model, level, &moved, 0, rt).0
-            });
-            assert_close(derivative, (up - down) / 2e-6, 1e-5, &(k, rt, &parameters));
-        }
+        assert_gradient(&*model, &parameters, parameters.len(), 0, rt);
+    }
+}
+
+/// Checks the derivatives by the first `free` parameters.
+pub fn assert_gradient(model: &dyn Observation, parameters: &[f64], free: usize, response: usize, rt: f64) {
+    let level = levels()[0].1;
+    for (k, &derivative) in point(model, level, parameters, response, rt).1.iter().enumerate().take(free) {
+        let [down, up] = [-1e-6, 1e-6].map(|step| {
+            let mut moved = parameters.to_vec();
+            moved[k] += step;
+            point(model, level, &moved, response, rt).0
+        });
+        assert_close(derivative, (up - down) / 2e-6, 1e-5, &(k, rt, &parameters));
     }
 }
 
 #[test]
 fn each_density_has_unit_mass_and_matches_its_simulator() {
-    const DRAWS: usize = 100_000;
     let three = [0.6, 0.5, 1.5, 1.0, 0.2, 0.9, 0.3, 0.4, 0.7, 0.2, 0.4, 1.0, -0.5, 1.2, 0.2];
-    let cases: [(_, &[f64], usize); 8] = [
+    let cases: [(_, &[f64], usize); 11] = [
+        (family("rdm", None), &[2.0, 1.2, 1.0, 0.2, 0.05, 0.9, 1.3, 0.2, 9.0, 3.0, 0.5, 0.2], 3),
+        (family("lnr", None), &[-0.8, 0.5, 0.2, 1.0, 2.0, 0.2, -0.5, 0.15, 0.2], 3),
+        (family("ddm", None), &[-1.0, 1.0, 0.3, 0.2, 1.0, 0.5, 0.3], 2),
         (family("lba", Some("normal")), &three, 3),
         (family("lba", Some("truncated")), &three, 3),
         (family("lba", Some("normal")), &[0.5, 0.5, 0.2, 1.0, 0.2, 0.5, 0.5, -0.3, 1.0, 0.2], 2),
@@ -146,42 +154,54 @@ fn each_density_has_unit_mass_and_matches_its_simulator() {
         (family("ddm", None), &[0.4, 0.6, 0.03, 0.2, 0.0], 2),
         (family("ddm", None), &[9.0, 3.0, 0.2, 0.2, 0.5], 2),
     ];
-    let rule = gauss_legendre(16);
     for (seed, (model, parameters, responses)) in cases.into_iter().enumerate() {
-        for (name, level) in levels() {
-            let (values, sources) = repeated(parameters, DRAWS);
-            let mut outcomes = vec![Outcome::Missing; DRAWS];
-            let columns = Columns { level, ..Columns::new(&values, &sources, DRAWS) };
-            model.simulate(&columns, &mut Key::new(seed as u64).stream(), &mut outcomes);
-            let mut mass = 0.0;
-            let check = |probability: f64, count: usize| {
-                let error = (DRAWS as f64 * probability * (1.0 - probability).abs()).sqrt() + 1.0;
-                assert!(
-                    (count as f64 - DRAWS as f64 * probability).abs() < 4.5 * error,
-                    "{name}: {parameters:?}"
-                );
-            };
-            if model.abilities().omissions {
-                mass = point(&*model, level, parameters, 0, f64::INFINITY).0.exp();
-            }
-            check(mass, outcomes.iter().filter(|outcome| **outcome == Outcome::Omission).count());
-            for wanted in 0..responses {
-                let times = outcomes.iter().filter(|outcome| outcome.response() == Some(wanted));
-                let times = crate::math::stats::sorted(times.filter_map(|outcome| outcome.rt()).collect());
-                let mut cumulative = 0.0;
-                // Panels of equal width in log time, from a microsecond to a year.
-                for panel in -56..70 {
-                    let time = |node: f64| ((f64::from(panel) + node) / 4.0).exp();
-                    let density = |node| point(&*model, level, parameters, wanted, 0.2 + time(node)).0.exp();
-                    cumulative += rule
-                        .iter()
-                        .map(|&(node, weight)| weight * density(node) * time(node) / 4.0)
-                        .sum::<f64>();
-                    check(cumulative, times.partition_point(|&rt| rt < 0.2 + time(1.0)));
-                }
-                mass += cumulative;
-            }
-            assert_relative_eq!(mass, 1.0, epsilon = 1e-6);
-        }
+        let (responses, reach) =
+            ((0..responses).collect::<Vec<_>>(), (Interval::POSITIVE, model.abilities().omissions));
+        levels().into_iter().for_each(|(_, level)| {
+            assert_mass_and_simulator(&*model, level, parameters, &responses, reach, seed)
+        });
     }
+}
+
+/// The outcomes are these responses within a range of RTs, and omissions if the model `omits`. Non-decision times begin at 0.2.
+pub fn assert_mass_and_simulator(
+    model: &dyn Observation,
+    level: Level,
+    parameters: &[f64],
+    responses: &[usize],
+    (range, omits): (Interval, bool),
+    seed: usize,
+) {
+    const DRAWS: usize = 100_000;
+    let ((values, sources), mut outcomes, rule) =
+        (repeated(parameters, DRAWS), vec![Outcome::Missing; DRAWS], gauss_legendre(16));
+    model.simulate(
+        &Columns { level, ..Columns::new(&values, &sources, DRAWS) },
+        &mut Key::new(seed as u64).stream(),
+        &mut outcomes,
+    );
+    let check = |probability: f64, count: usize| {
+        let error = (DRAWS as f64 * probability * (1.0 - probability).abs()).sqrt() + 1.0;
+        assert!((count as f64 - DRAWS as f64 * probability).abs() < 4.5 * error, "{seed}: {parameters:?}");
+    };
+    let mut mass = if omits { point(model, level, parameters, 0, f64::INFINITY).0.exp() } else { 0.0 };
+    check(mass, outcomes.iter().filter(|outcome| **outcome == Outcome::Omission).count());
+    // Panels of equal width in log decision time, from a microsecond to a year, and even ones over the usual RTs.
+    let edges = (-56..70)
+        .map(|panel| 0.2 + (f64::from(panel) / 4.0).exp())
+        .chain((0..=500).map(|step| f64::from(step) / 100.0));
+    let edges = crate::math::stats::sorted(edges.filter(|&edge| range.contains(edge)).collect());
+    for &wanted in responses {
+        let times = outcomes.iter().filter(|outcome| outcome.response() == Some(wanted));
+        let (times, mut cumulative) =
+            (crate::math::stats::sorted(times.filter_map(|outcome| outcome.rt()).collect()), 0.0);
+        for panel in edges.windows(2).map(|ends| Interval::new(ends[0], ends[1])) {
+            let density = |node| point(model, level, parameters, wanted, panel.at(node)).0.exp();
+            cumulative +=
+                panel.width() * rule.iter().map(|&(node, weight)| weight * density(node)).sum::<f64>();
+            check(cumulative, times.partition_point(|&rt| rt < panel.high));
+        }
+        mass += cumulative;
+    }
+    assert!((mass - 1.0).abs() < 1e-6, "{mass} for {seed}: {parameters:?}");
 }

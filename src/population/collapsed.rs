@@ -111,7 +111,7 @@ impl Integrated<'_> {
     pub fn draw_group(&self, scatter: &Scatter, stream: &mut Stream) -> Option<Group> {
         let covariance =
             self.posterior(scatter).map_or(Some(self.covariance.clone()), |law| law.draw(stream))?;
-        Some(Group { mean: self.laws_of_mean(&covariance, scatter)?[1].draw(stream), covariance })
+        Some(Group::new(self.laws_of_mean(&covariance, scatter)?[1].draw(stream), covariance))
     }
 
     /// The log of the true joint density of vectors and a group level, over that of the collapsed law and
@@ -220,7 +220,7 @@ mod tests {
     use super::*;
     use crate::math::interval::Interval;
     use crate::math::random::{Key, normals};
-    use crate::population::{CovariancePrior, LocationPrior};
+    use crate::population::{CovarianceLaw, LocationPrior};
     use crate::prior::Law;
 
     #[test]
@@ -228,13 +228,14 @@ mod tests {
         const SIZE: usize = 10;
         let (mut stream, laws) = (Key::new(1).stream(), |text| vec![Law::parse(text).unwrap(); SIZE]);
         let priors = [
-            CovariancePrior::InverseWishart { df: 14.0, scales: vec![2.0; SIZE] },
-            CovariancePrior::Lkj { shape: 3.0, sds: laws("gamma(9, rate = 9)") },
+            CovarianceLaw::InverseWishart { df: 14.0, scales: vec![2.0; SIZE] },
+            CovarianceLaw::Lkj { shape: 3.0, sds: laws("gamma(9, rate = 9)") },
         ];
         for (covariance, count, (_, level)) in itertools::iproduct!(priors, [1, 6], levels()) {
             let population = Population {
                 mean: LocationPrior(laws("normal(1, 0.5)")),
-                covariance,
+                covariance: covariance.into(),
+                effects: crate::population::Effects::NONE,
                 bounds: vec![Interval::REAL; SIZE],
             };
             let integrated = population.integrated(&population.draw_group(&mut stream), &mut stream);

@@ -18,7 +18,7 @@ use crate::prior::Law;
 
 /// A positive definite matrix, held as its lower Cholesky factor.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Covariance(DMatrix<f64>);
+pub struct Covariance(pub(super) DMatrix<f64>);
 
 impl Covariance {
     pub fn from_factor(factor: DMatrix<f64>) -> Option<Self> {
@@ -138,7 +138,7 @@ impl Covariance {
 }
 
 #[derive(Debug, Clone)]
-pub enum CovariancePrior {
+pub enum CovarianceLaw {
     /// With scale matrix `diag(scales)`.
     InverseWishart {
         df: f64,
@@ -158,7 +158,7 @@ pub enum CovariancePrior {
     },
 }
 
-impl CovariancePrior {
+impl CovarianceLaw {
     pub fn size(&self) -> usize {
         match self {
             Self::InverseWishart { scales, .. } | Self::HuangWand { scales, .. } => scales.len(),
@@ -320,7 +320,7 @@ impl CovariancePrior {
         0.5 * (&precision * pseudo.products * &precision - pseudo.count * precision)
     }
 
-    /// The gradient by the coordinates of [`CovariancePrior::log_density`] plus the log likelihood of a scatter.
+    /// The gradient by the coordinates of [`CovarianceLaw::log_density`] plus the log likelihood of a scatter.
     pub fn gradient(&self, covariance: &Covariance, scatter: &Scatter) -> Vec<f64> {
         let (size, factor, sds) = (self.size(), &covariance.0, covariance.sds());
         let (dimensions, inverse) = (size as f64, covariance.inverse_factor());

@@ -9,16 +9,21 @@
 
 mod collapsed;
 mod covariance;
+mod effects;
 mod location;
 mod rectangle;
+mod spread;
 mod wishart;
 
+use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
 pub use collapsed::{Collapsed, Integrated};
-pub use covariance::{Covariance, CovariancePrior};
+pub use covariance::{Covariance, CovarianceLaw};
+pub use effects::{Effect, Effects};
 pub use location::LocationPrior;
+pub use spread::CovariancePrior;
 pub use wishart::InverseWishart;
 
 use crate::error::{Result, error};
@@ -34,6 +39,7 @@ pub struct Population {
     pub mean: LocationPrior,
     pub covariance: CovariancePrior,
     pub bounds: Vec<Interval>,
+    pub effects: Effects,
 }
 
 /// One value of the group level.
@@ -41,6 +47,8 @@ pub struct Population {
 pub struct Group {
     pub mean: Vec<f64>,
     pub covariance: Covariance,
+    /// The sizes of the effects between subjects.
+    pub effects: Vec<f64>,
 }
 
 /// The count, sum and summed outer products of vectors' deviations from a centre.
@@ -94,7 +102,12 @@ impl Scatter {
 }
 
 impl Group {
-    /// The law of a subject's vector, before truncation.
+    /// One with no effects.
+    pub fn new(mean: Vec<f64>, covariance: Covariance) -> Self {
+        Self { mean, covariance, effects: Vec::new() }
+    }
+
+    /// The law of the vector of a subject with no effects, before truncation.
     pub fn gaussian(&self) -> Option<Gaussian> {
         Gaussian::new(self.mean.clone(), Banded::from_dense(&self.covariance.precision()))
     }
@@ -114,28 +127,43 @@ impl Population {
     }
 
     pub fn draw_group(&self, stream: &mut Stream) -> Group {
-        Group { mean: self.mean.draw(stream), covariance: self.covariance.draw(stream) }
+        Group {
+            mean: self.mean.draw(stream),
+            covariance: self.covariance.draw(stream),
+            effects: self.effects.prior.draw(stream),
+        }
     }
 
     /// Draws a subject's vector, handing each one that falls outside the box to `rejected`.
     pub fn draw_subject(
         &self,
         group: &Group,
+        subject: usize,
         stream: &mut Stream,
-        mut rejected: impl FnMut(&[f64]),
+        mut rejected: impl FnMut(Vec<f64>),
     ) -> Result<Vec<f64>> {
+        let mean = self.mean_of(group, subject);
         for _ in 0..MOST_TRIES {
-            let vector = group.covariance.draw_about(&group.mean, stream);
+            let vector = group.covariance.draw_about(&mean, stream);
             if self.admits(&vector) {
                 return Ok(vector);
             }
-            rejected(&vector);
+            rejected(vector);
         }
         Err(error!("the population puts next to no subjects within the bounds")
             .help("widen the bounds, use links in their place, or give the subjects' SDs a narrower prior"))
     }
 
-    /// The scatter about the group mean of the subjects, and of the vectors that truncation hid.
+    /// The vectors that truncation hid before it let a subject's through.
+    pub fn hidden_by(&self, group: &Group, subject: usize, stream: &mut Stream) -> Result<Vec<Vec<f64>>> {
+        let mut hidden = Vec::new();
+        if self.is_bounded() {
+            self.draw_subject(group, subject, stream, |vector| hidden.push(vector))?;
+        }
+        Ok(hidden)
+    }
+
+    /// The scatter about their means of the subjects, and of the vectors that truncation hid.
     pub fn scatter(
         &self,
         group: &Group,
@@ -143,11 +171,10 @@ impl Population {
         stream: &mut Stream,
     ) -> Result<Scatter> {
         let mut scatter = Scatter::new(self.size());
-        for subject in subjects {
-            scatter.add(subject.as_ref(), &group.mean, 1.0);
-            if self.is_bounded() {
-                self.draw_subject(group, stream, |hidden| scatter.add(hidden, &group.mean, 1.0))?;
-            }
+        for (subject, vector) in subjects.into_iter().enumerate() {
+            let mean = self.mean_of(group, subject);
+            scatter.add(vector.as_ref(), &mean, 1.0);
+            self.hidden_by(group, subject, stream)?.iter().for_each(|hidden| scatter.add(hidden, &mean, 1.0));
         }
         Ok(scatter)
     }
@@ -172,23 +199,26 @@ impl Population {
         Integrated { population: self, conjugate, covariance: group.covariance.clone() }
     }
 
-    /// The log probability of the box. It is exact if [`Population::has_exact_mass`].
-    pub fn log_mass(&self, group: &Group) -> f64 {
-        if self.is_bounded() {
-            rectangle::log_probability(&group.mean, &group.covariance.matrix(), &self.bounds)
-        } else {
-            0.0
-        }
+    /// The log probability of the box for all of so many subjects. It is exact if [`Population::has_exact_mass`].
+    pub fn log_mass(&self, group: &Group, subjects: usize) -> f64 {
+        let bits = |subject: usize| self.mean_of(group, subject).into_iter().map(f64::to_bits).collect_vec();
+        let own = |(count, bits): (usize, Vec<u64>)| {
+            let mean = bits.into_iter().map(f64::from_bits).collect_vec();
+            count as f64 * rectangle::log_probability(&mean, &group.covariance.matrix(), &self.bounds)
+        };
+        (0..subjects).filter(|_| self.is_bounded()).map(bits).sorted().dedup_with_count().map(own).sum()
     }
 
     pub fn has_exact_mass(&self) -> bool {
-        self.covariance.is_diagonal()
+        self.covariance.law.is_diagonal()
             || self.bounds.iter().filter(|&&bounds| bounds != Interval::REAL).count() <= 1
     }
 
-    /// The log prior of the mean and of the covariance's coordinates.
+    /// The log prior of the mean, the effects and the covariance's coordinates.
     pub fn log_prior(&self, group: &Group) -> f64 {
-        self.mean.log_density(&group.mean) + self.covariance.log_density(&group.covariance)
+        self.mean.log_density(&group.mean)
+            + self.effects.prior.log_density(&group.effects)
+            + self.covariance.log_density(&group.covariance)
     }
 }
 

@@ -9,13 +9,13 @@ fn laws(texts: [&str; 3]) -> Vec<Law> {
     texts.map(|text| Law::parse(text).unwrap()).into()
 }
 
-fn priors() -> [CovariancePrior; 4] {
+fn priors() -> [CovarianceLaw; 4] {
     let sds = laws(["gamma(4, rate = 4)", "lognormal(0, 0.4)", "half_normal(1)"]);
     [
-        CovariancePrior::InverseWishart { df: 7.0, scales: vec![2.0, 1.0, 3.0] },
-        CovariancePrior::HuangWand { df: 5.0, scales: vec![0.5, 1.0, 0.7] },
-        CovariancePrior::Lkj { shape: 2.0, sds: sds.clone() },
-        CovariancePrior::Diagonal { sds },
+        CovarianceLaw::InverseWishart { df: 7.0, scales: vec![2.0, 1.0, 3.0] },
+        CovarianceLaw::HuangWand { df: 5.0, scales: vec![0.5, 1.0, 0.7] },
+        CovarianceLaw::Lkj { shape: 2.0, sds: sds.clone() },
+        CovarianceLaw::Diagonal { sds },
     ]
 }
 
@@ -36,7 +36,12 @@ fn updates_keep_the_prior_and_a_broken_one_does_not() {
         } else {
             (laws(["normal(1, 2)", "normal(0, 1)", "normal(-1, 0.5)"]), vec![Interval::REAL; 3])
         };
-        let population = Population { mean: LocationPrior(mean), covariance, bounds };
+        let population = Population {
+            mean: LocationPrior(mean),
+            covariance: covariance.into(),
+            bounds,
+            effects: Effects::NONE,
+        };
         let features = |group: &Group| -> Vec<f64> {
             let values = [group.mean.clone(), population.covariance.coordinates(&group.covariance)].concat();
             values.into_iter().flat_map(|value| [value.tanh(), value.tanh().powi(2)]).collect()
@@ -45,7 +50,7 @@ fn updates_keep_the_prior_and_a_broken_one_does_not() {
         let mut group = population.draw_group(&mut stream);
         let mut sweep = |_| {
             let subjects: Vec<_> =
-                (0..3).map(|_| population.draw_subject(&group, &mut stream, |_| ()).unwrap()).collect();
+                (0..3).map(|_| population.draw_subject(&group, 0, &mut stream, |_| ()).unwrap()).collect();
             let seen = if broken {
                 &Population { bounds: vec![Interval::REAL; 3], ..population.clone() }
             } else {

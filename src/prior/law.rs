@@ -202,6 +202,15 @@ impl Law {
         self.log_density_with_slope(value).0
     }
 
+    /// The log density at each value.
+    pub fn log_densities(&self, values: &[f64]) -> Vec<f64> {
+        let is_flat = self.shape == Shape::Beta { a: 1.0, b: 1.0 };
+        let one = |&value: &f64| {
+            if is_flat && self.support.surrounds(value) { self.log_constant } else { self.log_density(value) }
+        };
+        values.iter().map(one).collect()
+    }
+
     fn whole_cdf(&self, value: f64) -> f64 {
         self.shape.cdf((value - self.location) / self.scale)
     }

@@ -12,27 +12,44 @@ use crate::math::interval::Interval;
 use crate::math::stats;
 use crate::model::{Model, Pooling};
 use crate::observation::Structure;
-use crate::population::CovariancePrior;
+use crate::population::{CovarianceLaw, CovariancePrior};
 
 impl Model {
     /// The observation model, the dynamics and the population, a line each.
     pub(super) fn conventions(&self) -> Vec<String> {
-        let mut lines = vec![self.file.observation.describe()];
+        let mut lines = vec![self.observation.describe()];
         if let (Structure::Boundaries, [upper, lower]) =
-            (self.file.observation.structure(), &self.trials.responses[..])
+            (self.observation.structure(), &self.trials.responses[..])
         {
             lines.push(format!("Upper boundary `{upper}`, lower boundary `{lower}`"));
         }
         let fixed = self.regressions.iter().filter(|regression| regression.formula.is_none());
         let fixed = fixed
-            .map(|regression| format!("{} = {}", regression.parameter.name, regression.patterns[0].offset))
+            .map(|own| {
+                format!(
+                    "{} = {}",
+                    own.parameter.name,
+                    own.patterns
+                        .iter()
+                        .map(|own| own.offset)
+                        .exactly_one()
+                        .map_or("its column".into(), |own| own.to_string())
+                )
+            })
             .join(", ");
         lines.extend((!fixed.is_empty()).then(|| format!("Fixed: {fixed}")));
-        if let Some(&naming) = self.layout.naming.first() {
+        lines.extend(self.rules.iter().map(|rule| rule.spec.describe()));
+        if self.layout.guesses() {
+            lines.push(format!(
+                "Switching to and from a hidden state of pure guessing, which is state {}",
+                self.layout.states()
+            ));
+        }
+        if let [naming, _, ..] = self.layout.naming[..] {
             let name = &self.coefficients[self.layout.slots[naming].coefficient].name;
             lines.push(format!(
                 "Switching between {} hidden states, numbered by rising `{name}`",
-                self.layout.states()
+                self.layout.naming.len()
             ));
         }
         for &(level, transition) in &self.walks.transitions {
@@ -58,7 +75,7 @@ impl Model {
             let (first, last) = (&blocks.labels[0], &blocks.labels[blocks.labels.len() - 1]);
             lines.push(format!(
                 "Blocks {first} to {last} have {noise} normal noise on the link scale, with {}",
-                covariance(&blocks.covariance)
+                covariance(&blocks.covariance.law)
             ));
             if let Some(degree) = blocks.course.powers.last().filter(|&&degree| degree > 0) {
                 let times = blocks.course.basis.column(blocks.course.powers.len() - *degree as usize);
@@ -71,12 +88,19 @@ impl Model {
         }
         lines.push(match (&self.population, self.pooling) {
             (Some(population), _) => {
-                format!("Subjects are normal on the link scale, with {}", covariance(&population.covariance))
+                format!(
+                    "Subjects are normal on the link scale, with {}",
+                    covariance(&population.covariance.law)
+                )
             }
             (_, Pooling::Partial) => "Subjects have no lasting effects".into(),
             (_, Pooling::Complete) => "Complete pooling: all subjects have the same parameters".into(),
             _ => "No pooling: each subject stands alone".into(),
         });
+        let tied =
+            (0..self.pooled()).filter(|&at| self.is_tied(at)).map(|at| self.slot_name(at)).collect_vec();
+        lines.extend((!tied.is_empty()).then(|| format!("The same for all subjects: {}", list(tied))));
+        lines.extend(self.has_effects().then(|| "The typical subject is at the baseline of the factors between subjects, and at zero on their covariates".into()));
         lines
     }
 
@@ -97,7 +121,7 @@ impl Model {
             trials.subjects.len()
         )?;
         writeln!(f, "  subjects: {}", list(trials.subjects.iter().map(|subject| &subject.id)))?;
-        if self.file.observation.structure().measure().is_some() {
+        if self.observation.structure().measure().is_some() {
             let values =
                 stats::sorted(trials.outcomes.iter().filter_map(|outcome| outcome.number()).collect());
             let ends = values.first().zip(values.last());
@@ -131,22 +155,25 @@ impl Model {
     }
 }
 
-fn covariance(prior: &CovariancePrior) -> String {
+fn covariance(prior: &CovarianceLaw) -> String {
     match prior {
-        CovariancePrior::InverseWishart { df, scales } => {
+        CovarianceLaw::InverseWishart { df, scales } => {
             format!("an inverse-Wishart covariance (df = {df}, scale = {})", scales[0])
         }
-        CovariancePrior::HuangWand { df, .. } => format!("a Huang-Wand covariance (df = {df})"),
-        CovariancePrior::Lkj { shape, .. } => format!("LKJ({shape}) correlations"),
-        CovariancePrior::Diagonal { .. } => "no correlations".into(),
+        CovarianceLaw::HuangWand { df, .. } => format!("a Huang-Wand covariance (df = {df})"),
+        CovarianceLaw::Lkj { shape, .. } => format!("LKJ({shape}) correlations"),
+        CovarianceLaw::Diagonal { .. } => "no correlations".into(),
     }
 }
 
-fn sd_prior(prior: &CovariancePrior, index: usize) -> String {
+fn sd_prior(prior: &CovariancePrior, entry: usize) -> String {
+    let (Some(index), prior) = (prior.varying.iter().position(|&own| own == entry), &prior.law) else {
+        return "shared".into();
+    };
     match prior {
-        CovariancePrior::InverseWishart { .. } => format!("implied, about {:.2}", prior.typical_sds()[index]),
-        CovariancePrior::HuangWand { df, scales } => format!("half_student_t({df}, {})", scales[index]),
-        CovariancePrior::Lkj { sds, .. } | CovariancePrior::Diagonal { sds } => sds[index].to_string(),
+        CovarianceLaw::InverseWishart { .. } => format!("implied, about {:.2}", prior.typical_sds()[index]),
+        CovarianceLaw::HuangWand { df, scales } => format!("half_student_t({df}, {})", scales[index]),
+        CovarianceLaw::Lkj { sds, .. } | CovarianceLaw::Diagonal { sds } => sds[index].to_string(),
     }
 }
 
@@ -222,6 +249,18 @@ impl fmt::Display for Model {
             let at = self.layout.stays().start;
             let (mean, sd) = (population.mean.0[at].to_string(), sd_prior(&population.covariance, at));
             priors.rows.push(vec!["stay".into(), "logit".into(), mean, sd, String::new()]);
+        }
+        for (effect, law) in
+            self.population.iter().flat_map(|own| own.effects.all.iter().zip(&own.effects.prior.0))
+        {
+            let scale = "link".into();
+            priors.rows.push(vec![
+                format!("effect[{}]", effect.name),
+                scale,
+                law.to_string(),
+                String::new(),
+                "between subjects".into(),
+            ]);
         }
         write!(f, "\nPriors\n{priors}")?;
         if let Some(blocks) = &self.blocks {

@@ -9,7 +9,7 @@ use crate::data::CsvWriter;
 use crate::diagnostics::Moments;
 use crate::draws::Draws;
 use crate::dynamics::switching::Conditioning;
-use crate::model::Model;
+use crate::model::{Model, Role};
 
 /// Paths are averaged over at most this many draws, evenly spread.
 const MOST_DRAWS: usize = 1000;
@@ -18,7 +18,7 @@ const MOST_NUMBERS: usize = 20_000_000;
 
 /// The mean, SD and central 95% interval of a coefficient, given its sorted values and the place of each one's weight.
 fn mixture(values: &[(f64, usize)], weights: &[f64]) -> [f64; 4] {
-    let total: f64 = weights.iter().sum();
+    let total: f64 = values.iter().map(|&(_, place)| weights[place]).sum();
     let mean = values.iter().map(|&(value, place)| value * weights[place]).sum::<f64>() / total;
     let variance =
         values.iter().map(|&(value, place)| (value - mean).powi(2) * weights[place]).sum::<f64>() / total;
@@ -65,7 +65,10 @@ pub fn write_paths(
         .layout
         .slots
         .iter()
-        .filter(|slot| slot.state == Some(0))
+        .filter(|slot| {
+            slot.state == Some(0)
+                && model.regressions[model.coefficients[slot.coefficient].parameter].role != Role::Stay
+        })
         .map(|slot| slot.coefficient)
         .collect_vec();
     let names = (1..=states)
@@ -84,6 +87,7 @@ pub fn write_paths(
                 .cartesian_product(&model.layout.maps)
                 .map(value)
                 .zip(0..)
+                .filter(|(_, place)| place % states < model.layout.naming.len())
                 .sorted_by(|a, b| a.0.total_cmp(&b.0))
                 .collect_vec()
         };

@@ -12,11 +12,12 @@ use crate::data::CsvWriter;
 use crate::diagnostics::{Estimate, LARGEST_RHAT, Moments, SMALLEST_ESS};
 use crate::engine::{Engine, Posterior};
 use crate::math::stats;
-use crate::model::Model;
+use crate::model::{Model, Role};
 use crate::prior::Link;
 
 /// An RT this far below the subject's 5% quantile stands apart from the rest.
 const ISOLATED: f64 = 0.6;
+const SHOWN_CORRELATIONS: usize = 6;
 
 /// One column of the draws.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,7 +93,9 @@ impl Summary {
             engine: posterior.engine,
             approximate: !posterior.engine.is_exact(),
             model: model.conventions(),
-            notes: model.notes.iter().cloned().chain(fast_guesses(model, &parameters)).collect(),
+            notes: model.notes.iter().cloned().chain(fast_guesses(model, &parameters)).chain((model.has_ties() && model.layout.exchanges()).then(|| {
+                "With `shared`, chains make no jumps between modes, so only their agreement speaks against a mode that they missed.".into()
+            })).collect(),
             subjects: model.trials.subjects.len(),
             trials: model.trials.table.len(),
             chains: posterior.draws.chains(),
@@ -166,6 +169,29 @@ impl Summary {
         )
     }
 
+    /// The correlations between subjects' parameters, from the one that is furthest from zero for its SD.
+    pub fn correlations(&self) -> Vec<&ParameterSummary> {
+        let distance = |own: &ParameterSummary| own.estimate.mean.abs() / own.estimate.sd;
+        let all = self.parameters.iter().filter(|own| own.name.starts_with("correlation["));
+        all.sorted_by(|a, b| distance(b).total_cmp(&distance(a))).collect()
+    }
+
+    fn write_correlations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (all, mut grid) =
+            (self.correlations(), Grid::new(&[&["parameters"], &COLUMNS[..]].concat(), 1..7));
+        grid.rows.extend(all.iter().take(SHOWN_CORRELATIONS).map(|own| cells(&own.name, &own.estimate)));
+        match all.len() {
+            0 => Ok(()),
+            1..=SHOWN_CORRELATIONS => {
+                write!(f, "\nCorrelations between subjects' parameters, on the link scale\n{grid}")
+            }
+            count => write!(
+                f,
+                "\nThe clearest of {count} correlations between subjects' parameters (`--all` has the rest)\n{grid}"
+            ),
+        }
+    }
+
     /// A table of every column of the draws.
     pub fn full_table(&self) -> String {
         let mut grid = Grid::new(&[&["parameter"], &COLUMNS[..]].concat(), 1..7);
@@ -217,6 +243,7 @@ impl fmt::Display for Summary {
             );
         }
         write!(f, "\n\n{title}\n{grid}")?;
+        self.write_correlations(f)?;
         modes::write(&self.modes, f)?;
         self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))
     }
@@ -269,6 +296,7 @@ fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) 
         let regression = &model.regressions[coefficient.parameter];
         match regression.link {
             _ if coefficient.is_level => regression.parameter.unit.into(),
+            _ if regression.role == Role::Stay => "effect on the log odds of staying".into(),
             Link::Identity => format!("effect {}", regression.parameter.unit).trim().into(),
             link => format!("effect on the {} scale", link.name()),
         }
@@ -298,16 +326,21 @@ fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummar
         let estimate = Estimate::of(&chains.iter().map(Vec::as_slice).collect_vec());
         if posterior.engine.is_exact() { estimate } else { Estimate::without_diagnostics(estimate.moments) }
     };
-    let (means, lasting) = (model.mean_coordinates(), model.pooled() - model.lasting_start());
+    let (means, varying) =
+        (model.mean_coordinates(), model.population.as_ref().map_or(&[][..], |own| &own.covariance.varying));
     let group_row = |(column, &coordinate): (usize, &usize)| {
         let natural = estimate(&|series, draw| model.link_of(coordinate).natural(series[column][draw]));
-        let subject_sd = (column < lasting).then(|| parameters[means.len() + column].estimate.mean);
+        let subject_sd = varying
+            .iter()
+            .position(|&own| own == column)
+            .map(|at| parameters[means.len() + at].estimate.mean);
         Headline { subject_sd, ..headline(model, coordinate, model.slot_name(coordinate), natural) }
     };
-    // What changes over blocks is shown as it is recorded.
+    // Effects between subjects and what changes over blocks are shown as they are recorded.
     let of_blocks =
         parameters[..model.shared_columns()].iter().filter_map(|ParameterSummary { name, estimate }| {
             let units = [
+                ("effect[", "effect between subjects, on the link scale"),
                 ("trend[", "effect on the link scale"),
                 ("persistence[", ""),
                 ("block_sigma[", "SD on the link scale"),
@@ -350,7 +383,7 @@ fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummar
         .enumerate()
         .sorted_by_key(|(_, coordinate)| model.layout.rank(**coordinate))
         .map(group_row);
-    let stays = (0..model.layout.naming.len()).filter(|_| !model.layout.pools_stays).map(stay_row);
+    let stays = (0..model.layout.stays().len()).filter(|_| !model.layout.pools_stays).map(stay_row);
     rows.chain(stays).chain(differences).chain(of_blocks).collect()
 }
 
@@ -367,7 +400,7 @@ fn fast_guesses(model: &Model, parameters: &[ParameterSummary]) -> Vec<String> {
         let (rt, usual) = (trials.outcomes[cap.row].rt().unwrap_or_default(), stats::quantile(&times, 0.05));
         if rt < ISOLATED * usual && estimate.upper > 0.5 * rt {
             let place = trials.table.place(cap.row);
-            notes.push(format!("`{name}` is capped by the RT of {rt} s at {place}, though 95% exceed {usual:.3} s. If that is a fast guess, remove it."));
+            notes.push(format!("`{name}` is capped by the RT of {rt} s at {place}, though 95% exceed {usual:.3} s. If that is a fast guess, add `guess = \"1\"` under [parameters], or an `rt_range` under [data]."));
         }
     }
     notes

@@ -42,10 +42,27 @@ struct Points {
 /// The columns are `rt`, `response` (`upper` or `lower`, or an accumulator's number) and the parameters. In a
 /// race, `v1`, `v2` and so on give each accumulator its own. A convention such as `drift` may be a column too.
 pub fn densities(family: &str, table: &Table, gradient: bool, families: &Families) -> Result<Densities> {
+    tabulate(family, table, [false, gradient], families)
+}
+
+/// The same for the probability of each row's response by its time, as `log_cdf`.
+pub fn distributions(family: &str, table: &Table, gradient: bool, families: &Families) -> Result<Densities> {
+    tabulate(family, table, [true, gradient], families)
+}
+
+fn tabulate(
+    family: &str,
+    table: &Table,
+    [cumulative, gradient]: [bool; 2],
+    families: &Families,
+) -> Result<Densities> {
     let mut defaults = Conventions::default();
     let observation = families.build(family, &mut defaults)?;
     if !observation.abilities().density || (gradient && !observation.abilities().gradient) {
         return Err(error!("the family `{family}` has no {}", if gradient { "gradient" } else { "density" }));
+    }
+    if cumulative && observation.structure().measure().is_some() {
+        return Err(error!("the family `{family}` has no response times, and so no distribution of them"));
     }
     let points = read_points(&*observation, table)?;
     let keys: Vec<_> =
@@ -61,18 +78,40 @@ pub fn densities(family: &str, table: &Table, gradient: bool, families: &Familie
         );
         let observation =
             families.build(family, &mut conventions).map_err(|error| error.at(table.place(rows[0])))?;
-        rows.chunks(BATCH).for_each(|rows| evaluate(&*observation, &points, response, rows, &mut results));
+        let work = if cumulative { accumulate } else { evaluate };
+        rows.chunks(BATCH).for_each(|rows| work(&*observation, &points, response, rows, &mut results));
     }
     let names = points.columns.iter().map(|(name, _)| name.as_ref());
     let log_density = results.remove(0);
     let derivatives = names.zip(results).filter_map(|(name, values)| Some((name?, values)));
     let derivatives = derivatives.sorted_by_key(|(name, _)| table.names().position(|own| own == *name));
     Ok(Densities(
-        [("log_density".into(), log_density)]
+        [(if cumulative { "log_cdf" } else { "log_density" }.into(), log_density)]
             .into_iter()
             .chain(derivatives.map(|(name, values)| (format!("d_{name}"), values)))
             .collect(),
     ))
+}
+
+fn accumulate(
+    observation: &dyn Observation,
+    points: &Points,
+    response: usize,
+    rows: &[usize],
+    results: &mut [Vec<f64>],
+) {
+    let sources = points.sets.concat();
+    for &row in rows {
+        let point = sources.iter().map(|&source| points.columns[source].1[row]).collect_vec();
+        let chance = observation.cdf(&point, response, points.rt[row]);
+        results[0][row] = chance.value.max(0.0).ln();
+        for (source, slope) in sources.iter().zip(chance.slopes) {
+            results
+                .get_mut(source + 1)
+                .into_iter()
+                .for_each(|derivatives| derivatives[row] += slope / chance.value);
+        }
+    }
 }
 
 fn evaluate(
@@ -111,7 +150,9 @@ fn evaluate(
 }
 
 fn read_points(observation: &dyn Observation, table: &Table) -> Result<Points> {
-    let (parameters, race) = (observation.parameters(), observation.structure() == Structure::Race);
+    let (mut parameters, race) = (observation.parameters(), observation.structure() == Structure::Race);
+    let is_full = parameters.iter().any(|own| own.optional && table.column(own.name).is_ok());
+    parameters.retain(|own| is_full || !own.optional);
     let numbered =
         |name: &str, number: usize| table.find(&format!("{name}{number}")).ok().flatten().filter(|_| race);
     let last = (1..=MOST_ACCUMULATORS)

@@ -3,6 +3,7 @@
 mod comparison;
 mod demo;
 mod density;
+mod init;
 mod network;
 mod paths;
 mod run;
@@ -13,13 +14,13 @@ use std::path::Path;
 
 pub use comparison::{Compared, Comparison, compare};
 pub use demo::{Demo, demo};
-pub use density::{Densities, densities};
+pub use density::{Densities, densities, distributions};
+pub use init::init;
 pub use network::{Classification, Classified, Weighed, train};
-pub use run::{Run, fit, fit_with};
+pub use run::{Hypotheses, Run, fit, fit_with};
 pub use simulation::{Simulation, simulate};
 pub use study::{Benchmark, Calibration, Costs, Findings, Imported, Shard, Source, Study, Troubles, merge};
 
-use crate::data::Table;
 use crate::error::{Result, error};
 use crate::model::{Model, ModelFile};
 use crate::observation::Families;
@@ -39,9 +40,9 @@ fn on_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> Result<T> 
     }
 }
 
-/// Reads a model file and a data file, and joins them.
-pub fn load_model(model: &Path, data: &Path, families: &Families) -> Result<Model> {
+/// Reads a model file and a data file, or several that each hold their own subjects, and joins them.
+pub fn load_model(model: &Path, data: &[impl AsRef<Path>], families: &Families) -> Result<Model> {
     let file = ModelFile::read(model, families)?;
-    let table = Table::read(data, &file.column_names())?;
+    let table = file.read_data(data)?;
     Model::new(file, table)
 }

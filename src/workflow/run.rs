@@ -10,7 +10,7 @@ use crate::draws::Draws;
 
 use crate::engine::{self, Engine, FitOptions, Goal, Monitor, Network, Silent};
 use crate::error::{Result, error};
-use crate::evidence::{self, Evidence, EvidenceOptions, Loo};
+use crate::evidence::{self, Evidence, EvidenceOptions, Hypothesis, Loo};
 use crate::math::lanes;
 use crate::math::random::Key;
 use crate::model::{Model, Values};
@@ -50,6 +50,23 @@ pub struct Run {
     pub(super) network: Option<Network>,
     /// The sampler's statistics and last state, which a run that was opened leaves on disk.
     sampler: Option<(Draws, String)>,
+}
+
+/// What a run says of some contrasts.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Hypotheses {
+    /// In the order asked.
+    pub hypotheses: Vec<Hypothesis>,
+    /// Why they cannot be trusted.
+    pub problems: Vec<String>,
+}
+
+impl std::fmt::Display for Hypotheses {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.problems.iter().try_for_each(|problem| writeln!(f, "NOT RELIABLE. {problem}"))?;
+        self.hypotheses.iter().try_for_each(|own| own.fmt(f))
+    }
 }
 
 /// Fits a model. A fit that does not converge is still a run; its summary says so.
@@ -161,7 +178,7 @@ impl Run {
     pub fn open(folder: &Path, families: &Families) -> Result<Self> {
         let (manifest, summary): (Manifest, _) =
             (store::read_manifest(Kind::Run, folder)?, Self::open_summary(folder)?);
-        let model = super::load_model(&folder.join(MODEL), &folder.join(DATA), families)?;
+        let model = super::load_model(&folder.join(MODEL), &[folder.join(DATA)], families)?;
         if model.variables() != manifest.variables {
             return Err(error!("the model or the data in {} no longer match its draws", folder.display())
                 .help("fit again"));
@@ -210,12 +227,21 @@ impl Run {
         Ok(loo)
     }
 
+    /// Judges contrasts such as `B.accuracy - B.speed` or `mu[v.x] > 0`, in the names of the summary.
+    pub fn hypotheses(&self, contrasts: &[impl AsRef<str>]) -> Result<Hypotheses> {
+        let hypotheses = contrasts.iter().map(|own| Hypothesis::new(&self.model, &self.draws, own.as_ref()));
+        Ok(Hypotheses {
+            hypotheses: hypotheses.collect::<Result<_>>()?,
+            problems: self.summary_doubt().into_iter().collect(),
+        })
+    }
+
     pub(super) fn check_density(&self, job: &str) -> Result<()> {
         let lack = || {
             error!("this family has no density, which {job} needs")
                 .help("`driftwalk train` with several model files can compare such models")
         };
-        self.model.file.observation.abilities().density.then_some(()).ok_or_else(lack)
+        self.model.observation.abilities().density.then_some(()).ok_or_else(lack)
     }
 
     fn summary_doubt(&self) -> Option<String> {

@@ -4,6 +4,7 @@ mod commands;
 mod comparison;
 mod extension;
 mod files;
+mod mechanisms;
 mod messages;
 mod networks;
 mod posteriors;

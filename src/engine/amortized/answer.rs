@@ -275,7 +275,7 @@ impl<'a> Reader<'a> {
     fn draws(&self, subject: usize, count: usize, key: Key) -> (Vec<independent::Draw>, bool) {
         let (model, context) = (self.plan.model, self.context(subject));
         // The steps keep below their ceilings themselves, and under a Gaussian process too few draws would pass.
-        let is_checked = model.file.observation.abilities().density && model.walks.is_empty();
+        let is_checked = model.observation.abilities().density && model.walks.is_empty();
         let unit = &model.units[subject];
         let is_possible = |own: &Unfolding| match is_checked {
             true => model.log_likelihood(&unit.series, Detail::Exact, &own.vector, None).is_finite(),

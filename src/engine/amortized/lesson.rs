@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rand::RngExt;
 
 use super::inputs::Series;
-use crate::data::Outcome;
+
 use crate::error::{Result, error};
 use crate::math::random::{self, Key, Stream};
 use crate::model::{Example, Model, Simulator};
@@ -30,7 +30,9 @@ impl Lesson<'_> {
 }
 
 pub struct Teacher<'a> {
-    simulators: Vec<Simulator<'a>>,
+    simulators: Vec<(&'a Model, Simulator<'a>)>,
+    /// Whether the order of the trials matters, so that only the design's own will do.
+    keeps_order: bool,
     /// The design's subjects in their own order, and then rows at random.
     rows: Vec<usize>,
     starts: Vec<usize>,
@@ -42,12 +44,19 @@ impl<'a> Teacher<'a> {
         let (design, mut stream, mut rows, mut starts) =
             (&models[0].trials, key.stream(), Vec::new(), Vec::new());
         for subject in &design.subjects {
-            starts.push(rows.len());
+            // A subject far longer than a series is a stock of them.
+            starts.extend(
+                (0..(subject.rows.len() / trials[1]).max(1)).map(|part| rows.len() + part * trials[1]),
+            );
             rows.extend(&subject.rows);
         }
-        rows.extend((0..SHUFFLED.max(4 * trials[1])).map(|_| stream.random_range(0..design.table.len())));
+        let (keeps_order, own) = (models.iter().any(|model| model.remembers()), rows.clone());
+        let more =
+            |at: usize| if keeps_order { own[at % own.len()] } else { stream.random_range(0..own.len()) };
+        rows.extend((0..SHUFFLED.max(4 * trials[1])).map(more));
         Self {
-            simulators: models.iter().map(|model| Simulator::new(model, &rows)).collect(),
+            simulators: models.iter().map(|&model| (model, Simulator::new(model, &rows))).collect(),
+            keeps_order,
             rows,
             starts,
             trials,
@@ -62,34 +71,34 @@ impl<'a> Teacher<'a> {
 
     /// After a draw that is out of range the model is picked anew, so that each counts by its evidence.
     fn lesson(&self, length: usize, stream: &mut Stream) -> Result<Lesson<'_>> {
+        let mut gaps = Vec::new();
+        if stream.random_bool(WITH_GAPS) {
+            let (share, start) =
+                (MOST_MISSING * stream.random::<f64>().powi(3), stream.random_range(0..length));
+            gaps = match stream.random_bool(0.8) {
+                true => random::scattered(stream, share, 0..length),
+                false => (start..length).take((share * length as f64) as usize).collect_vec(),
+            };
+        }
         let attempt = |_| {
             let own = self.starts[stream.random_range(0..self.starts.len())];
-            let start = if stream.random_bool(0.25) {
+            let start = if self.keeps_order || stream.random_bool(0.25) {
                 own
             } else {
                 stream.random_range(0..=self.rows.len() - length)
             };
             let model = stream.random_range(0..self.simulators.len());
+            let (own, simulator) = &self.simulators[model];
             Some(Lesson {
                 model,
                 rows: &self.rows[start..][..length],
-                truth: self.simulators[model].example(start..start + length, stream)?,
+                truth: own.example(simulator, start..start + length, &gaps, stream)?,
             })
         };
-        let mut lesson = (0..MOST_TRIES).find_map(attempt).ok_or_else(|| {
+        (0..MOST_TRIES).find_map(attempt).ok_or_else(|| {
             error!("nearly every draw from the prior takes a parameter out of its range")
                 .help("use a link that keeps it in range, or narrower priors")
-        })?;
-        if stream.random_bool(WITH_GAPS) {
-            let (share, start) =
-                (MOST_MISSING * stream.random::<f64>().powi(3), stream.random_range(0..length));
-            let gaps = match stream.random_bool(0.8) {
-                true => random::scattered(stream, share, 0..length),
-                false => (start..length).take((share * length as f64) as usize).collect_vec(),
-            };
-            gaps.into_iter().for_each(|trial| lesson.truth.outcomes[trial] = Outcome::Missing);
-        }
-        Ok(lesson)
+        })
     }
 
     pub fn lessons(&self, count: usize, length: usize, stream: &mut Stream) -> Result<Vec<Lesson<'_>>> {

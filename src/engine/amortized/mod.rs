@@ -122,7 +122,7 @@ impl Network {
 /// A NaN may be a fault in the data, which a network would pass over as a missing trial.
 fn check_numbers(model: &Model) -> Result<()> {
     let (trials, role) =
-        (&model.trials, model.file.observation.structure().measure().map_or("rt", |measure| measure.role()));
+        (&model.trials, model.observation.structure().measure().map_or("rt", |measure| measure.role()));
     let Ok(mut cells) = trials.table.cells(trials.roles.name(role)) else { return Ok(()) };
     cells.position(|cell| cell.eq_ignore_ascii_case("nan")).map_or(Ok(()), |row| {
         Err(error!("a network takes no NaN")

@@ -70,16 +70,12 @@ impl TrainOptions {
         let Some(first) = models.first().filter(|_| models.len() <= MOST_MODELS) else {
             return Err(error!("a network takes from 1 to {MOST_MODELS} models"));
         };
-        models.iter().try_for_each(|model| model.check_unpooled())?;
+        models.iter().try_for_each(|model| model.check_unpooled().and(model.check_rewards()))?;
         let lengths = first.trials.subjects.iter().map(|subject| subject.rows.len()).minmax().into_option();
         let (least, most) = self.trials.map(|trials| (trials, trials)).or(lengths).unwrap_or_default();
         let fewest = self.shortest.unwrap_or(least - least / 5);
         let outcomes = |model: &Model| {
-            (
-                model.file.observation.structure().measure(),
-                model.trials.responses.clone(),
-                model.response_ranks(),
-            )
+            (model.observation.structure().measure(), model.trials.responses.clone(), model.response_ranks())
         };
         let fault = match (self.minutes, self.steps) {
             (Some(_), Some(_)) => "give `minutes` or `steps`, not both".into(),

@@ -70,9 +70,21 @@ impl Pools {
         stream: &mut Stream,
     ) -> Result<Option<Group>> {
         let mut hidden = Vec::new();
-        for _ in self.pools.iter().filter(|_| population.is_bounded()) {
-            population.draw_subject(group, stream, |vector| hidden.push(vector.to_vec()))?;
+        for unit in 0..self.pools.len() {
+            for mut vector in population.hidden_by(group, unit, stream)? {
+                population.effects.shift(&group.effects, unit, -1.0, &mut vector);
+                hidden.push(vector);
+            }
         }
+        // The effects are held, and the particles are taken net of them meanwhile.
+        let translate = |pools: &mut [Pool], factor: f64| {
+            for (unit, pool) in pools.iter_mut().enumerate().filter(|_| !population.effects.is_empty()) {
+                let mut shift = vec![0.0; population.size()];
+                population.effects.shift(&group.effects, unit, factor, &mut shift);
+                pool.translate(&shift);
+            }
+        };
+        translate(&mut self.pools, -1.0);
         let (integrated, before) =
             (population.integrated(group, stream), pool::scatter(&self.pools, &hidden));
         let law_at = |pools: &[Pool]| integrated.at(&pool::scatter(pools, &hidden));
@@ -96,7 +108,9 @@ impl Pools {
                 proposed
             })
         };
-        Ok(attempt())
+        let moved = attempt().map(|own| Group { effects: group.effects.clone(), ..own });
+        translate(&mut self.pools, 1.0);
+        Ok(moved)
     }
 }
 
@@ -144,7 +158,7 @@ impl Chain {
             }
             None => self.pools.pools.iter_mut().for_each(|pool| pool.scramble(0, &mut stream)),
         }
-        let (prior, Pools { pools, units, .. }) = (model.prior(&self.level)?, &mut self.pools);
+        let (prior, Pools { pools, units, .. }) = (model.priors(&self.level)?, &mut self.pools);
         let moved = setup.each(
             &mut self.subjects.iter_mut().zip(units).collect::<Vec<_>>(),
             |unit, (subject, holding)| {

@@ -60,6 +60,16 @@ impl Pool {
         self.held = row(particle, self.number());
     }
 
+    /// Adds to every particle's pooled entries.
+    pub fn translate(&mut self, shift: &[f64]) {
+        crate::math::stats::add_scaled(&mut self.held, 1.0, shift);
+        for (lanes, shift) in
+            self.blocks.chunks_mut(self.held.len()).flat_map(|block| block.iter_mut().zip(shift))
+        {
+            lanes.iter_mut().for_each(|value| *value += shift);
+        }
+    }
+
     #[inline(always)]
     fn swap(&mut self, block: usize, lane: usize) {
         let block = self.blocks[block * self.held.len()..].iter_mut();

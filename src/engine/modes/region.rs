@@ -39,17 +39,19 @@ pub fn overall(groups: &[Group]) -> Option<Group> {
         scale: group.covariance.matrix(),
     };
     let Part { centre, scale, .. } = merged(groups.iter().map(part).collect_vec().iter(), 1.0)?;
-    Some(Group { mean: centre.data.into(), covariance: Covariance::from_matrix(scale)? })
+    Some(Group::new(centre.data.into(), Covariance::from_matrix(scale)?))
 }
 
 impl Region {
     /// All of the group level: a law that is the same under any naming of the states, and has no correlations.
     pub fn broad(model: &Model, group: &Group) -> Option<Self> {
-        let renamed = |from: &Vec<usize>| Group {
-            mean: permuted(&group.mean, from),
-            covariance: Covariance::diagonal(permuted(&group.covariance.sds(), from)),
+        let renamed = |from: &Vec<usize>| {
+            Group::new(
+                permuted(&group.mean, from),
+                Covariance::diagonal(permuted(&group.covariance.sds(), from)),
+            )
         };
-        let Group { mean, covariance } =
+        let Group { mean, covariance, .. } =
             overall(&model.layout.relabellings().iter().map(renamed).collect_vec())?;
         let scale = DMatrix::from_diagonal(&covariance.matrix().diagonal());
         let part = Part { share: 1.0, centre: DVector::from_vec(mean), scale };

@@ -18,7 +18,7 @@ use crate::error::{Result, error};
 use crate::math::random::{Key, Stream};
 use crate::math::stats::permuted;
 use crate::model::{Detail, Level, Model, State};
-use crate::population::Integrated;
+use crate::population::{Group, Integrated};
 
 /// The climbs of each subject from random points.
 const STARTS: usize = 48;
@@ -36,7 +36,17 @@ impl<'a> Atlas<'a> {
     /// `chains` has some states of each chain, all with their labels aligned.
     pub fn survey(model: &'a Model, chains: &[Vec<State>], key: Key) -> Result<Self> {
         let states = chains.concat();
-        let groups = states.iter().filter_map(|state| state.level.group.clone()).collect_vec();
+        // With effects between subjects, each has its own mean.
+        let own_means = |state: &State| {
+            let both = model.population.as_ref().zip(state.level.group.as_ref());
+            let units = 0..if model.has_effects() { model.units.len() } else { 1 };
+            units
+                .filter_map(|unit| {
+                    both.map(|(own, group)| Group::new(own.mean_of(group, unit), group.covariance.clone()))
+                })
+                .collect_vec()
+        };
+        let groups = states.iter().flat_map(own_means).collect_vec();
         let level = Level { group: overall(&groups), blocks: None };
         let prior = model.prior(&level)?;
         let known = |unit: usize| {
@@ -61,7 +71,8 @@ impl<'a> Atlas<'a> {
         let spread = || states.iter().step_by(states.len().div_ceil(2 * ANNEALINGS));
         let populations = spread().filter_map(&mut integrated).collect_vec();
         // Unless the prior keeps the SDs from zero, they range too widely for pools to explore. The chains show how far.
-        let has_floor = model.population.as_ref().is_none_or(|population| population.covariance.has_floor());
+        let has_floor =
+            model.population.as_ref().is_none_or(|population| population.covariance.law.has_floor());
         let seen = populations.iter().zip(spread()).filter_map(|(population, state)| {
             Region::visited(0.0, population, std::slice::from_ref(&state.units))
         });
@@ -148,7 +159,7 @@ fn random_start(
 ) -> Result<Vec<f64>> {
     let unit = &model.units[unit];
     for _ in 0..if scattered { 0 } else { 30 } {
-        let vector = model.draw_unit(level, stream)?;
+        let vector = model.draw_unit(level, 0, stream)?;
         if unit.surrounds(&vector, 0..vector.len())
             && model.log_likelihood(&unit.series, Detail::Exact, &vector, None).is_finite()
         {

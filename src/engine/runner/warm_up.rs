@@ -18,7 +18,7 @@ impl Runner<'_> {
     /// Tunes the chains, and forgets any draws so far. To `survey` is to look for modes midway, under switching.
     pub(super) fn warm_up(&mut self, mut length: usize, survey: bool) -> Result<()> {
         let model = self.setup.model;
-        if survey && model.layout.switches() {
+        if survey && model.layout.exchanges() && !model.has_ties() {
             let (chains, is_first) = (self.tune(length / 2)?, self.atlas.is_none());
             if self.interruption().is_none() {
                 self.report(Stage::Search, 0, 0);

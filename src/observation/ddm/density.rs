@@ -8,7 +8,7 @@
 //!
 //! The upper boundary is `v -> -v`, `w -> 1 - w`.
 
-use super::SET;
+use super::PLAIN;
 use super::series::standard;
 use crate::math::elementary::ln;
 use crate::math::lanes::*;
@@ -30,7 +30,7 @@ fn trials<S: Simd, const GRADIENT: bool>(
     gradient: &mut [f64],
 ) {
     let count = batch.rt.len();
-    let columns: [&[f64]; SET] = std::array::from_fn(|k| batch.parameters.column(k));
+    let columns: [&[f64]; PLAIN] = std::array::from_fn(|k| batch.parameters.column(k));
     for at in (0..count).step_by(WIDTH) {
         let upper = load(simd, batch.response, at).simd_eq(0.0);
         let sign = upper.select(splat(simd, -1.0), splat(simd, 1.0));

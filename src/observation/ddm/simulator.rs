@@ -8,7 +8,7 @@
 
 use rand::RngExt;
 
-use super::SET;
+use super::PLAIN;
 use super::series::standard;
 use crate::data::Outcome;
 use crate::math::elementary::exp;
@@ -23,16 +23,25 @@ struct Waiting {
     trial: usize,
     drift: f64,
     start: f64,
+    /// Its non-decision time.
+    delay: f64,
 }
 
 pub fn simulate(parameters: &Columns<'_>, stream: &mut Stream, outcomes: &mut [Outcome]) {
-    let [v, a, w, t0, sv]: [&[f64]; SET] = std::array::from_fn(|k| parameters.column(k));
+    let [v, a, w, t0, sv]: [&[f64]; PLAIN] = std::array::from_fn(|k| parameters.column(k));
     let mut waiting = Vec::with_capacity(outcomes.len());
     for (trial, outcome) in outcomes.iter_mut().enumerate() {
         let noise = if sv[trial] > 0.0 { sv[trial] * random::normal(stream) } else { 0.0 };
-        let (drift, start) = ((v[trial] + noise) * a[trial], w[trial]);
-        if drift.abs() < 1e100 && start > 1e-100 && start < 1.0 {
-            waiting.push(Waiting { trial, drift, start });
+        let (drift, mut start, mut delay) = ((v[trial] + noise) * a[trial], w[trial], t0[trial]);
+        let mut room = start.min(1.0 - start);
+        if parameters.count() > PLAIN {
+            let [sw, st0] = [PLAIN, PLAIN + 1].map(|column| parameters.column(column)[trial]);
+            room -= 0.5 * sw;
+            start += sw * (random::uniform(stream) - 0.5);
+            delay += st0 * random::uniform(stream);
+        }
+        if drift.abs() < 1e100 && room > 1e-100 {
+            waiting.push(Waiting { trial, drift, start, delay });
         } else {
             *outcome = Outcome::Missing;
         }
@@ -47,7 +56,7 @@ pub fn simulate(parameters: &Columns<'_>, stream: &mut Stream, outcomes: &mut [O
                 for (lane, one) in tried[..count].iter().enumerate() {
                     let i = one.trial;
                     let response = (lower >> lane & 1) as usize;
-                    outcomes[i] = Outcome::Response { response, rt: t0[i] + time[lane] * a[i] * a[i] };
+                    outcomes[i] = Outcome::Response { response, rt: one.delay + time[lane] * a[i] * a[i] };
                     waiting[left] = *one;
                     left += (!kept >> lane & 1) as usize;
                 }

@@ -16,7 +16,7 @@ mod density;
 
 use rand::RngExt;
 
-use super::{Abilities, Batch, Columns, Conventions, Observation, Output, Parameter, Structure};
+use super::{Abilities, Batch, Chance, Columns, Conventions, Observation, Output, Parameter, Structure};
 use crate::data::Outcome;
 use crate::error::Result;
 use crate::math::interval::Interval;
@@ -69,6 +69,13 @@ impl Observation for Lba {
 
     fn evaluate(&self, batch: &Batch<'_>, output: Output<'_>) {
         density::evaluate(self.truncated, batch, output);
+    }
+
+    fn survivor(&self, parameters: &[f64], rt: f64) -> Chance {
+        let own = |&own: &[f64; SET]| {
+            if rt > own[4] { careful::accumulator(false, self.truncated, rt, own) } else { (0.0, [0.0; SET]) }
+        };
+        Chance::of_all(parameters.as_chunks().0.iter().map(own))
     }
 
     fn simulate(&self, parameters: &Columns<'_>, stream: &mut Stream, outcomes: &mut [Outcome]) {

@@ -51,7 +51,7 @@ impl<'a> Cases<'a> {
             return Err(crate::Error::new(fault));
         }
         let alone = |file: &ModelFile| if is_benchmark { file.clone().unpooled() } else { file.clone() };
-        let files = study.models.iter().map(|(_, file)| alone(file)).collect_vec();
+        let mut files = study.models.iter().map(|(_, file)| alone(file)).collect_vec();
         let join = |file: &ModelFile, table: Table| {
             if study.is_data { Model::new(alone(file), table) } else { Model::for_design(alone(file), table) }
         };
@@ -59,6 +59,8 @@ impl<'a> Cases<'a> {
             .iter()
             .map(|file| join(study.truth.as_ref().unwrap_or(file), study.design.clone()))
             .try_collect()?;
+        files = files.into_iter().zip(&designs).map(|(file, design)| file.like(design)).collect();
+        designs.iter().filter(|_| !study.is_data).try_for_each(Model::check_rewards)?;
         if is_benchmark {
             let whole = designs.remove(0);
             whole.check_unpooled()?;
@@ -66,7 +68,7 @@ impl<'a> Cases<'a> {
                 .trials
                 .subjects
                 .iter()
-                .map(|subject| join(&whole.file, study.design.select(&subject.rows)))
+                .map(|subject| join(&whole.file, whole.trials.table.select(&subject.rows)))
                 .try_collect()?;
         }
         Ok(Self { study, task, files, designs })
