@@ -21,6 +21,8 @@ from statistics import fmean, median
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "benches" / "peers"
+# The peers draw no figures.
+QUIET = ["--overwrite", "--no-report"]
 BINARY = ROOT / "target" / "release" / "driftwalk"
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 
@@ -78,7 +80,7 @@ class Bench:
     def fit(self, model: str, *options: object, pinned: bool = True) -> tuple[Usage, dict]:
         """Fit an example model, and return its summary too."""
         out = self.scratch / "run"
-        command = [BINARY, "fit", f"examples/{model}.toml", "--data", self.data, "--out", out, "--overwrite"]
+        command = [BINARY, "fit", f"examples/{model}.toml", "--data", self.data, "--out", out, *QUIET]
         usage = run(*(ONE_CORE if pinned else []), *command, *options)
         return usage, json.loads(run(BINARY, "summary", out, "--json").output)
 
@@ -141,7 +143,7 @@ class Bench:
         figures = []
         for seed, repeats, draws in [(1, 1, 1000), (2, 1, 1000), (3, 1, 1000), (1, 10, 100)]:
             trials.write_text("\n".join([header, *own * repeats]))
-            options = ["--overwrite", "--chains", 1, "--draws", draws, "--seed", seed]
+            options = [*QUIET, "--chains", 1, "--draws", draws, "--seed", seed]
             usage = run(*ONE_CORE, BINARY, "fit", model, "--data", trials, "--out", out, *options)
             summary = json.loads(run(BINARY, "summary", out, "--json").output)
             ess = min(p["ess_bulk"] for p in summary["parameters"] if not p["name"].startswith(("average.", "last.")))
@@ -169,7 +171,7 @@ class Bench:
 
     def coal(self) -> Iterator[Row]:
         """The coal-mining counts against bayesloop, in CPU time. Ours is that of `fit` and of `paths`."""
-        command = ["fit", "examples/coal.toml", "--data", self.data.with_name("coal_mining.csv"), "--overwrite"]
+        command = ["fit", "examples/coal.toml", "--data", self.data.with_name("coal_mining.csv"), *QUIET]
         out = self.scratch / "run"
         ours = run(*ONE_CORE, BINARY, *command, "--out", out).cpu + run(*ONE_CORE, BINARY, "paths", out).cpu
         peer = run(*ONE_CORE, "env", "-C", self.scratch, sys.executable, PEERS / "bayesloop_coal.py")
@@ -212,7 +214,7 @@ class Bench:
         yield Row("The same, each on its own simulations", recovery("--estimator", net, "--replicates", 1000), own)
         one, out = self.scratch / "one.csv", self.scratch / "run"
         run(BINARY, "simulate", model, "--trials", trials, "--seed", 1, "--out", one, "--overwrite")
-        command = ["fit", model, "--data", one, "--estimator", net, "--out", out, "--overwrite"]
+        command = ["fit", model, "--data", one, "--estimator", net, "--out", out, *QUIET]
         ours = median(run(*ONE_CORE, BINARY, *command).cpu for _ in range(5))
         warm = theirs["seconds_per_1000_draws_cold_then_warm"][1]
         yield Row("The same, 1,000 draws", f"{ours:.2f} s", f"{warm:.1f} s", warm / ours)

@@ -58,7 +58,7 @@ pub mod cli;
 #[cfg(test)]
 mod testing;
 
-pub use calibration::{Agreement, Band, Bin, Confusion, Measure, Quantity, Recovery, Score};
+pub use calibration::{Agreement, Band, Bin, Check, Confusion, Measure, Origin, Quantity, Recovery, Score};
 pub use data::{Outcome, Table};
 pub use diagnostics::{Estimate, Moments};
 pub use draws::{Axis, Draws, Variable};
@@ -71,10 +71,12 @@ pub use math::interval::Interval;
 pub use math::random::Stream;
 pub use model::{Model, ModelFile, Values};
 pub use observation::Families;
+pub use report::page::Report;
 pub use report::{Headline, Mode, ParameterSummary, Stretch, Summary};
 pub use store::Destination;
 pub use workflow::{
     Benchmark, Calibration, Classification, Classified, Compared, Comparison, Costs, Demo, Densities,
-    Findings, Hypotheses, Imported, Run, Shard, Simulation, Source, Study, Troubles, Weighed, compare, demo,
-    densities, distributions, fit, fit_with, init, load_model, merge, simulate, train,
+    Findings, Horizon, Hypotheses, Imported, PredictOptions, Prediction, Run, Shard, Simulation, Source,
+    Study, Troubles, Weighed, compare, demo, densities, distributions, fit, fit_with, init, is_study,
+    load_model, merge, report_study, simulate, train,
 };

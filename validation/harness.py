@@ -52,7 +52,7 @@ def ask(command: str, folder: Path, *options: object) -> Any:
 def fit(model: Path, trials: Path, folder: Path, *options: object) -> dict[str, Any]:
     """Fit a model. Returns the summary, with the wall time as `seconds` and the parameters by name."""
     started = time.monotonic()
-    run("fit", model, "--data", trials, "--out", folder, "--overwrite", *options)
+    run("fit", model, "--data", trials, "--out", folder, "--overwrite", "--no-report", *options)
     seconds, summary = time.monotonic() - started, ask("summary", folder)
     return {**summary, "seconds": seconds, "parameters": {row["name"]: row for row in summary["parameters"]}}
 

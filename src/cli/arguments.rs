@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::predicting::Predicting;
 use super::studying::{Keeping, Studying};
 use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric, TrainOptions};
 
@@ -23,7 +24,7 @@ pub struct Arguments {
 pub enum Command {
     /// Simulate a study, fit a switching LBA to it, and show the estimates beside the truth
     Demo {
-        /// Keep the run in this folder
+        /// The folder to write the run to [default: a temporary one]
         #[arg(long, value_name = "RUN")]
         out: Option<PathBuf>,
         #[command(flatten)]
@@ -79,6 +80,33 @@ pub enum Command {
         /// The least difference that counts as a change
         #[arg(long, value_name = "D", default_value_t = 0.0, requires = "change")]
         by: f64,
+    },
+    /// Simulate data from a run, or forecast, and compare with the observed data
+    Predict {
+        /// The run's folder
+        run: PathBuf,
+        #[command(flatten)]
+        predicting: Predicting,
+        /// Also write every simulated trial to this CSV file
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        /// Replace that file
+        #[arg(long, requires = "out")]
+        overwrite: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write an HTML page, with figures as SVG and CSV, on a run, on several runs, or on a study
+    Report {
+        /// The folder of a run or a study, or those of the runs to compare
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+        #[command(flatten)]
+        predicting: Predicting,
+        /// The folder to write report.html and figures to [default: the run's or the study's]
+        #[arg(long, value_name = "FOLDER")]
+        out: Option<PathBuf>,
     },
     /// Give contrasts of a run's parameters, with their probabilities and Savage-Dickey ratios
     Hypothesis {
@@ -184,6 +212,9 @@ pub struct Fitting {
     /// Time limit [default: 30, or none with --draws]
     #[arg(long, value_name = "M")]
     minutes: Option<f64>,
+    /// Write no report
+    #[arg(long)]
+    pub no_report: bool,
     /// Replace a run that is already in the folder
     #[arg(long)]
     pub overwrite: bool,
@@ -191,7 +222,7 @@ pub struct Fitting {
 
 impl Fitting {
     pub fn options(&self) -> FitOptions {
-        let &Self { engine, metric, seed, threads, chains, warmup, draws, minutes, overwrite: _ } = self;
+        let &Self { engine, metric, seed, threads, chains, warmup, draws, minutes, .. } = self;
         FitOptions { engine, metric, seed, threads, chains, warmup, draws, minutes }
     }
 }

@@ -1,6 +1,7 @@
 //! The command line: arguments and printing only.
 
 mod arguments;
+mod predicting;
 mod progress;
 mod studying;
 
@@ -10,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use self::arguments::{Arguments, Command, Simulating, Teaching};
+use self::arguments::{Arguments, Command, Fitting, Simulating, Teaching};
 use self::progress::Bar;
 use crate::error::{error, list};
 use crate::{
@@ -77,12 +78,15 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
     let (mut out, mut exit) = (BufWriter::new(io::stdout()), ExitCode::SUCCESS);
     let written = match command {
         Command::Demo { out: folder, fitting } => {
-            let destination =
-                folder.map(|folder| Destination::claim(&folder, fitting.overwrite)).transpose()?;
+            let temporary =
+                || tempfile::Builder::new().prefix("driftwalk-demo-").tempdir().map(tempfile::TempDir::keep);
+            let folder = folder
+                .map_or_else(temporary, Ok)
+                .map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
+            let destination = Destination::claim(&folder, fitting.overwrite)?;
             let demo = crate::demo(&fitting.options(), &Bar::new())?;
-            destination.map(|destination| demo.run.save(destination)).transpose()?;
             exit = status(demo.run.summary().converged);
-            write!(out, "{demo}")
+            write!(out, "{demo}{}", keep(&demo.run, destination, &folder, &fitting)?)
         }
         Command::Init { data, out: None } => write!(out, "{}", crate::init(&data)?),
         Command::Init { data, out: Some(path) } => {
@@ -100,13 +104,13 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
                 Some(network) => crate::fit_with(model, &Network::open(&network)?, &fitting.options())?,
                 None => crate::fit(model, &fitting.options(), &Bar::new())?,
             };
-            run.save(destination)?;
+            let places = keep(&run, destination, &folder, &fitting)?;
             exit = status(run.summary().converged);
             if !run.summary().converged {
                 let fault = if run.summary().approximate { "cannot be trusted" } else { "did not converge" };
                 remark(&format!("warning: the fit {fault}; its draws are kept"));
             }
-            writeln!(out, "{}\nThe run is in {}", run.summary(), folder.display())
+            write!(out, "{}{places}", run.summary())
         }
         Command::Train(teaching) => {
             writeln!(out, "{}The network is in {}", train(&teaching, families)?, teaching.out.display())
@@ -127,6 +131,16 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
                     exit = status(problems.is_empty());
                 }),
             }
+        }
+        Command::Predict { run, predicting, out: path, overwrite, json } => {
+            let prediction = predicting.predict(&Run::open(&run, families)?, path.as_deref(), overwrite)?;
+            exit = status(prediction.problems.is_empty());
+            show(&mut out, &prediction, json)
+        }
+        Command::Report { folders, predicting, out: folder } => {
+            let (page, is_sound) = predicting.report(&folders, folder.as_deref(), families)?;
+            exit = status(is_sound);
+            writeln!(out, "The report is {}", page.display())
         }
         Command::Hypothesis { run, contrasts, json } => {
             let found = Run::open(&run, families)?.hypotheses(&contrasts)?;
@@ -150,11 +164,7 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             show(&mut out, &classification, estimating.json)
         }
         Command::Compare { runs, estimating, .. } => {
-            let runs: Vec<_> = runs
-                .iter()
-                .map(|folder| Ok((folder.display().to_string(), Run::open(folder, families)?)))
-                .collect::<Result<_>>()?;
-            let comparison = crate::compare(&runs, &estimating.options())?;
+            let comparison = crate::compare(&open_runs(&runs, families)?, &estimating.options())?;
             exit = status(comparison.problems.is_empty());
             show(&mut out, &comparison, estimating.json)
         }
@@ -182,6 +192,28 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
         }
     };
     printed(written.and_then(|()| out.flush())).map(|()| exit)
+}
+
+/// Saves a run with its report, and says where they are. A report that fails costs no run.
+fn keep(run: &Run, destination: Destination, folder: &Path, fitting: &Fitting) -> Result<String> {
+    run.save(destination)?;
+    let report = || {
+        crate::workflow::on_threads(fitting.options().threads, || {
+            run.report(&run.report_options(), &crate::Silent)?.save(folder)
+        })
+    };
+    let page = (!fitting.no_report).then(report).and_then(|own| {
+        own.inspect_err(|error| remark(&format!("warning: there is no report: {error}"))).ok()
+    });
+    Ok(format!(
+        "\nThe run is in {}\n{}",
+        folder.display(),
+        page.map(|own| format!("The report is {}\n", own.display())).unwrap_or_default()
+    ))
+}
+
+fn open_runs(folders: &[PathBuf], families: &Families) -> Result<Vec<(String, Run)>> {
+    folders.iter().map(|folder| Ok((folder.display().to_string(), Run::open(folder, families)?))).collect()
 }
 
 fn conclude(findings: &Findings, json: bool, out: &mut impl Write, exit: &mut ExitCode) -> io::Result<()> {

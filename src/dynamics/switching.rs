@@ -49,6 +49,8 @@ pub struct Series<'a> {
 /// Which state probabilities to give.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Conditioning {
+    /// Given the trials before this one.
+    Predicting,
     /// Given the trials so far.
     Filtering,
     /// Given all trials.
@@ -202,9 +204,11 @@ impl Transitions {
         let mut add = |place: u32, shares: [f64; K]| {
             (0..K).for_each(|state| out[state][place as usize] += shares[state])
         };
-        if conditioning == Conditioning::Filtering {
+        if matches!(conditioning, Conditioning::Predicting | Conditioning::Filtering) {
             for (trial, (&place, &before)) in series.places.iter().zip(&*history).enumerate() {
-                let now = arrive(before, densities(place), &matrix_at(trial));
+                let density =
+                    if conditioning == Conditioning::Filtering { densities(place) } else { [1.0; K] };
+                let now = arrive(before, density, &matrix_at(trial));
                 add(place, now.map(|value| value / sum(now)));
             }
             return log_likelihood;

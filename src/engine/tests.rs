@@ -177,12 +177,13 @@ fn shared_coefficients_and_effects_between_subjects_keep_their_prior() {
         &format!("{UNBOUNDED}{groups}shared = 'v'\ncovariance = 'huang_wand(0.3, df = 6)'"),
         Engine::Hmc,
     );
-    assert_exact(
-        &format!("{BOUNDED}{groups}shared = 'v'\ncovariance = 'inverse_wishart(8, 0.2)'"),
+    // A mean that is many SDs outside its bounds is refused, so these effects are small and no SD is tiny.
+    let small = groups.replace("normal(0, 0.1)", "uniform(-0.05, 0.05)");
+    assert_exact(&format!("{BOUNDED}{small}shared = 'v'\ncovariance = 'inverse_wishart(8, 0.2)'"),
         Engine::Pmwg,
     );
     assert_exact(
-        &format!("{BOUNDED}{groups}shared = 't0'\ncovariance = 'diagonal'\nsd = 'half_normal(0.2)'"),
+        &format!("{BOUNDED}{small}shared = 't0'\ncovariance = 'diagonal'\nsd = 'gamma(12, rate = 60)'"),
         Engine::Hmc,
     );
     let blocks =

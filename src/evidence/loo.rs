@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::pareto::{self, LARGEST_SHAPE};
 use crate::data::Outcome;
 use crate::draws::Draws;
+use crate::dynamics::switching::Conditioning;
 use crate::math::elementary::log_sum_exp;
 use crate::math::stats;
 use crate::model::Model;
@@ -65,7 +66,7 @@ pub fn loo(model: &Model, draws: &Draws) -> Loo {
     {
         let pointwise = |draw: usize, vector: &[f64]| {
             if model.walks.is_empty() {
-                return model.pointwise(series, vector);
+                return model.pointwise(series, vector, Conditioning::LeavingOut);
             }
             let path =
                 |own: usize| draws.part(draw * draws.total() / points.len(), model.path_columns(index, own));

@@ -136,13 +136,21 @@ impl ModelFile {
         self.switching().is_some_and(|spec| spec.guessing)
     }
 
-    /// The role of the outcome that a name stands for.
-    pub(super) fn outcome_role(&self, name: &str) -> Option<&'static str> {
-        let roles = self
-            .family
+    fn outcome_roles(&self) -> Vec<&'static str> {
+        self.family
             .structure()
             .measure()
-            .map_or(vec!["rt", "response", "correct", "error"], |own| vec![own.role()]);
+            .map_or(vec!["rt", "response", "correct", "error"], |own| vec![own.role()])
+    }
+
+    /// The columns that may hold outcomes.
+    pub(super) fn outcome_names(&self) -> impl Iterator<Item = &str> {
+        self.outcome_roles().into_iter().flat_map(|role| [role, self.roles.name(role)])
+    }
+
+    /// The role of the outcome that a name stands for.
+    pub(super) fn outcome_role(&self, name: &str) -> Option<&'static str> {
+        let roles = self.outcome_roles();
         let stated = roles.iter().find(|role| self.roles.name(role).eq_ignore_ascii_case(name));
         stated.or(roles.iter().find(|role| role.eq_ignore_ascii_case(name))).copied()
     }

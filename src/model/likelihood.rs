@@ -409,11 +409,11 @@ impl Model {
         states
     }
 
-    /// The log density of each trial of a series, given the vector and all other trials. Missing ones get zero.
-    pub(crate) fn pointwise(&self, series: &Series, point: &[f64]) -> Vec<f64> {
+    /// The log density of each trial of a series, given the vector and some other trials. Missing ones get zero.
+    pub(crate) fn pointwise(&self, series: &Series, point: &[f64], conditioning: Conditioning) -> Vec<f64> {
         let states = self.layout.states();
         let odds = if states > 1 {
-            self.state_probabilities(series, point, Conditioning::LeavingOut)
+            self.state_probabilities(series, point, conditioning)
         } else {
             vec![1.0; series.places.len()]
         };

@@ -13,7 +13,7 @@ fn model(text: &str, data: &str) -> Model {
 
 /// Each trial's log density.
 fn pointwise(model: &Model, point: &[f64]) -> Vec<f64> {
-    model.pointwise(&model.units[0].series[0], point)
+    model.pointwise(&model.units[0].series[0], point, crate::dynamics::switching::Conditioning::LeavingOut)
 }
 
 const TRIALS: &str = "subject,block,item,x,pay,stimulus,response,rt

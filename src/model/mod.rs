@@ -18,6 +18,7 @@ mod layout;
 mod learning;
 mod learning_spec;
 mod likelihood;
+mod onward;
 mod parameter_spec;
 mod paths;
 mod population_spec;

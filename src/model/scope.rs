@@ -44,6 +44,21 @@ fn known(predictor: Predictor) -> Signal {
     Signal::Known(predictor.into())
 }
 
+impl super::Model {
+    /// Each row's value of a column of the design, a derived one, or arithmetic on those.
+    pub(crate) fn covariate(&self, text: &str) -> Result<Vec<f64>> {
+        let (scope, setting) = (
+            Scope::new(&self.file, &self.trials.table, Some(&self.trials)),
+            Setting { text: text.into(), place: format!("in `{text}`") },
+        );
+        let expression = match self.trials.table.find(text)? {
+            Some(_) => Expression::Name(text.into()),
+            None => crate::syntax::parse(text)?,
+        };
+        Ok(scope.known(&Arithmetic { expression, setting }, false)?.values.clone())
+    }
+}
+
 impl<'a> Scope<'a> {
     pub fn new(file: &'a ModelFile, table: &'a Table, trials: Option<&'a Trials>) -> Self {
         Self { file, table, trials, derived: RefCell::default(), bases: file.bases.clone().into() }

@@ -297,13 +297,17 @@ impl Model {
             )
         };
         let results: Vec<_> = self.trials.subjects.par_iter().enumerate().map(simulate).collect();
+        Ok(self.by_row(results.into_iter().try_collect().map_err(|row| self.out_of_range(row))?))
+    }
+
+    /// The subjects' trials in the order of the table.
+    pub(crate) fn by_row(&self, subjects: Vec<Trajectory>) -> Trajectory {
         let rows = self.trials.table.len();
         let mut all = Trajectory { outcomes: vec![Outcome::Missing; rows], states: vec![0; rows] };
-        for (subject, result) in self.trials.subjects.iter().zip(results) {
-            let own = result.map_err(|row| self.out_of_range(row))?;
+        for (subject, own) in self.trials.subjects.iter().zip(subjects) {
             subject.rows.iter().zip(own.outcomes).for_each(|(&row, outcome)| all.outcomes[row] = outcome);
             subject.rows.iter().zip(own.states).for_each(|(&row, state)| all.states[row] = state);
         }
-        Ok(all)
+        all
     }
 }

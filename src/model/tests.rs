@@ -155,7 +155,14 @@ fn a_trial_left_out_is_predicted_from_all_others() {
     let point = [0.0, 1.0, 0.2f64.ln(), 0.0, -1.0, 0.6f64.ln(), 0.8, 0.7];
     let likelihood =
         |model: &Model| model.log_likelihood(&model.units[0].series, Detail::Exact, &point, None);
-    let (whole, pointwise) = (likelihood(&model), model.pointwise(&model.units[0].series[0], &point));
+    let (whole, pointwise) = (
+        likelihood(&model),
+        model.pointwise(
+            &model.units[0].series[0],
+            &point,
+            crate::dynamics::switching::Conditioning::LeavingOut,
+        ),
+    );
     for (row, expected) in pointwise.into_iter().enumerate() {
         let outcome = std::mem::replace(&mut model.trials.outcomes[row], Outcome::Missing);
         model.units = model.build_units().unwrap();

@@ -150,9 +150,14 @@ pub(super) fn any_between<O: Observation + ?Sized>(model: &O, parameters: &[f64]
     each.fold(Chance::constant(0.0, parameters.len()), |sum, own| sum.plus(1.0, &own))
 }
 
-/// One less every response's distribution function or, where that cancels, the tails' quadrature.
-pub(super) fn survivor<O: Observation + ?Sized>(model: &O, parameters: &[f64], rt: f64) -> Chance {
+/// One less every response's distribution function.
+pub(super) fn remainder<O: Observation + ?Sized>(model: &O, parameters: &[f64], rt: f64) -> Chance {
     let each = (0..responses(model, parameters.len())).map(|response| model.cdf(parameters, response, rt));
-    let left = each.fold(Chance::constant(1.0, parameters.len()), |left, own| left.plus(-1.0, &own));
+    each.fold(Chance::constant(1.0, parameters.len()), |left, own| left.plus(-1.0, &own))
+}
+
+/// The remainder or, where that cancels, the tails' quadrature.
+pub(super) fn survivor<O: Observation + ?Sized>(model: &O, parameters: &[f64], rt: f64) -> Chance {
+    let left = remainder(model, parameters, rt);
     if left.value > CANCELLED { left } else { any_between(model, parameters, [rt, f64::INFINITY]) }
 }

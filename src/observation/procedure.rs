@@ -64,12 +64,17 @@ impl Procedure {
         total.plus(1.0 - chance, &kept)
     }
 
-    /// `U` at a time. In a race, `withheld` is the place of that accumulator in the point.
-    fn unseen(&self, point: &[f64], withheld: Option<usize>, rt: f64) -> Chance {
+    /// `U` at a time. In a race, `withheld` is the place of that accumulator in the point. If it `is_subtracted`
+    /// from a large number, a tiny one needs no digits of its own.
+    fn unseen(&self, point: &[f64], withheld: Option<usize>, rt: f64, is_subtracted: bool) -> Chance {
         let of_family = |own: &[f64]| {
-            withheld
-                .iter()
-                .fold(self.family.survivor(own, rt), |sum, &at| sum.plus(1.0, &self.family.cdf(own, at, rt)))
+            let is_rough = is_subtracted && self.family.structure() == Structure::Boundaries;
+            let left = if is_rough {
+                chance::remainder(&*self.family, own, rt)
+            } else {
+                self.family.survivor(own, rt)
+            };
+            withheld.iter().fold(left, |sum, &at| sum.plus(1.0, &self.family.cdf(own, at, rt)))
         };
         let share = withheld.map_or(0.0, |_| 1.0 / self.responses as f64);
         self.mixed(point, of_family, |law, own| {
@@ -79,11 +84,12 @@ impl Procedure {
 
     /// The probability that a trial is not cut.
     fn kept(&self, point: &[f64], withheld: Option<usize>, Interval { low, high }: Interval) -> Chance {
-        let later = self.unseen(point, withheld, low);
+        let later = self.unseen(point, withheld, low, false);
         if high >= self.deadline(point) {
             return later;
         }
-        let (whole, within) = (later.value, later.plus(-1.0, &self.unseen(point, withheld, high)));
+        let whole = later.value;
+        let within = later.plus(-1.0, &self.unseen(point, withheld, high, whole > 0.01));
         if within.value > CANCELLED * whole {
             return within;
         }
@@ -151,10 +157,14 @@ impl Observation for Procedure {
         let (of_family, rest) =
             gradient.as_deref_mut().map(|gradient| gradient.split_at_mut(own * trials)).unzip();
         rest.into_iter().for_each(|rest| rest.fill(0.0));
-        self.family.evaluate(
-            &Batch { parameters: all.first(own), ..*batch },
-            Output { log_density, gradient: of_family },
-        );
+        if self.guessing.is_some() && all.column(own).iter().all(|&chance| chance == 1.0) {
+            log_density.fill(f64::NEG_INFINITY);
+        } else {
+            self.family.evaluate(
+                &Batch { parameters: all.first(own), ..*batch },
+                Output { log_density, gradient: of_family },
+            );
+        }
         if let Some(guessing) = &self.guessing {
             guessing.mix(
                 batch,
@@ -190,7 +200,7 @@ impl Observation for Procedure {
             if batch.rt[trial].is_infinite() {
                 apply(
                     omitted.get_or_insert_with(|| {
-                        with_log(self.unseen(&point, withheld, self.deadline(&point)))
+                        with_log(self.unseen(&point, withheld, self.deadline(&point), false))
                     }),
                     false,
                     1.0,

@@ -104,6 +104,92 @@ impl Model {
         lines
     }
 
+    pub(super) fn priors_grid(&self) -> Grid {
+        let subject = if self.has_level() { "prior of the group mean" } else { "prior" };
+        let mut priors = Grid::new(&["coefficient", "scale", subject, "prior of the subjects' SD", ""], 0..0);
+        for (index, coefficient) in self.coefficients.iter().enumerate() {
+            let coordinate = self.layout.maps[0][index];
+            let lasting =
+                self.layout.slots[self.lasting_start()..].iter().position(|slot| slot.coefficient == index);
+            let sd = self
+                .population
+                .as_ref()
+                .zip(lasting)
+                .map(|(population, place)| sd_prior(&population.covariance, place))
+                .unwrap_or_default();
+            let switches = if self.layout.slots[coordinate].state.is_some() { "switches" } else { "" };
+            let scale = self.regressions[coefficient.parameter].link.name();
+            priors.rows.push(vec![
+                coefficient.name.clone(),
+                scale.into(),
+                coefficient.prior.to_string(),
+                sd,
+                switches.into(),
+            ]);
+        }
+        for (extra, at) in
+            self.walks.extras.iter().zip(self.coefficients.len()..).filter(|(extra, _)| extra.is_pooled())
+        {
+            let sd = self
+                .population
+                .as_ref()
+                .map(|population| sd_prior(&population.covariance, at))
+                .unwrap_or_default();
+            priors.rows.push(vec![
+                extra.name.clone(),
+                "identity".into(),
+                extra.prior.to_string(),
+                sd,
+                String::new(),
+            ]);
+        }
+        if let Some(population) = self.population.as_ref().filter(|_| self.layout.pools_stays) {
+            let at = self.layout.stays().start;
+            let (mean, sd) = (population.mean.0[at].to_string(), sd_prior(&population.covariance, at));
+            priors.rows.push(vec!["stay".into(), "logit".into(), mean, sd, String::new()]);
+        }
+        for (effect, law) in
+            self.population.iter().flat_map(|own| own.effects.all.iter().zip(&own.effects.prior.0))
+        {
+            let scale = "link".into();
+            priors.rows.push(vec![
+                format!("effect[{}]", effect.name),
+                scale,
+                law.to_string(),
+                String::new(),
+                "between subjects".into(),
+            ]);
+        }
+        priors
+    }
+
+    /// The priors of what changes over blocks, and of a hidden chain.
+    pub(super) fn other_priors(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (blocks, entry) in
+            self.blocks.iter().flat_map(|own| (0..own.course.width).map(move |entry| (own, entry)))
+        {
+            let terms = blocks.course.powers.iter().enumerate().filter(|own| *own.1 > 0);
+            let terms = terms.map(|(term, power)| {
+                format!("trend of power {power} ~ {}", blocks.trend.0[term * blocks.course.width + entry])
+            });
+            let persistence = blocks.persistence.0.get(entry).map(|law| format!("persistence ~ {law}"));
+            let all = [format!("SD ~ {}", sd_prior(&blocks.covariance, entry))]
+                .into_iter()
+                .chain(persistence)
+                .chain(terms);
+            lines.push(format!("`{}` over blocks: {}", self.slot_name(entry), all.format(", ")));
+        }
+        if self.layout.switches() {
+            let own = self.layout.stays().start.checked_sub(self.pooled());
+            let law = own.map_or("drawn from the population".into(), |own| self.own_priors[own].to_string());
+            lines.push(format!(
+                "Each staying probability is {law}, and a state is left for any other with uniform odds"
+            ));
+        }
+        lines
+    }
+
     fn describe_data(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let trials = &self.trials;
         let (fewest, most) = trials
@@ -207,96 +293,8 @@ impl fmt::Display for Model {
             )?;
         }
 
-        let subject = if self.has_level() { "prior of the group mean" } else { "prior" };
-        let mut priors = Grid::new(&["coefficient", "scale", subject, "prior of the subjects' SD", ""], 0..0);
-        for (index, coefficient) in self.coefficients.iter().enumerate() {
-            let coordinate = self.layout.maps[0][index];
-            let lasting =
-                self.layout.slots[self.lasting_start()..].iter().position(|slot| slot.coefficient == index);
-            let sd = self
-                .population
-                .as_ref()
-                .zip(lasting)
-                .map(|(population, place)| sd_prior(&population.covariance, place))
-                .unwrap_or_default();
-            let switches = if self.layout.slots[coordinate].state.is_some() { "switches" } else { "" };
-            let scale = self.regressions[coefficient.parameter].link.name();
-            priors.rows.push(vec![
-                coefficient.name.clone(),
-                scale.into(),
-                coefficient.prior.to_string(),
-                sd,
-                switches.into(),
-            ]);
-        }
-        for (extra, at) in
-            self.walks.extras.iter().zip(self.coefficients.len()..).filter(|(extra, _)| extra.is_pooled())
-        {
-            let sd = self
-                .population
-                .as_ref()
-                .map(|population| sd_prior(&population.covariance, at))
-                .unwrap_or_default();
-            priors.rows.push(vec![
-                extra.name.clone(),
-                "identity".into(),
-                extra.prior.to_string(),
-                sd,
-                String::new(),
-            ]);
-        }
-        if let Some(population) = self.population.as_ref().filter(|_| self.layout.pools_stays) {
-            let at = self.layout.stays().start;
-            let (mean, sd) = (population.mean.0[at].to_string(), sd_prior(&population.covariance, at));
-            priors.rows.push(vec!["stay".into(), "logit".into(), mean, sd, String::new()]);
-        }
-        for (effect, law) in
-            self.population.iter().flat_map(|own| own.effects.all.iter().zip(&own.effects.prior.0))
-        {
-            let scale = "link".into();
-            priors.rows.push(vec![
-                format!("effect[{}]", effect.name),
-                scale,
-                law.to_string(),
-                String::new(),
-                "between subjects".into(),
-            ]);
-        }
-        write!(f, "\nPriors\n{priors}")?;
-        if let Some(blocks) = &self.blocks {
-            let (course, mut grid) = (
-                &blocks.course,
-                Grid::new(
-                    &["over blocks", "prior of the blocks' SD", "persistence", "trend, by power"],
-                    0..0,
-                ),
-            );
-            for entry in 0..course.width {
-                let terms = course
-                    .powers
-                    .iter()
-                    .positions(|&power| power > 0)
-                    .map(|term| &blocks.trend.0[term * course.width + entry])
-                    .join("; ");
-                let persistence =
-                    blocks.persistence.0.get(entry).map(ToString::to_string).unwrap_or_default();
-                grid.rows.push(vec![
-                    self.slot_name(entry),
-                    sd_prior(&blocks.covariance, entry),
-                    persistence,
-                    terms,
-                ]);
-            }
-            write!(f, "\n{grid}")?;
-        }
-        if self.layout.switches() {
-            let own = self.layout.stays().start.checked_sub(self.pooled());
-            let law = own.map_or("drawn from the population".into(), |own| self.own_priors[own].to_string());
-            writeln!(
-                f,
-                "  Each staying probability is {law}; a state is left for any other with uniform odds."
-            )?;
-        }
+        write!(f, "\nPriors\n{}", self.priors_grid())?;
+        self.other_priors().iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         self.notes.iter().try_for_each(|note| write!(f, "\nNote: {note}"))?;
         if self.notes.is_empty() { Ok(()) } else { writeln!(f) }
     }

@@ -1,7 +1,8 @@
-//! What people read: descriptions of models, summaries of runs, and paths.
+//! What people read: descriptions of models, summaries of runs, paths, and pages with figures.
 
 mod describe;
 mod modes;
+pub mod page;
 mod paths;
 mod summary;
 mod text;
@@ -9,7 +10,7 @@ mod walks;
 
 pub use modes::Mode;
 pub(crate) use modes::modes;
-pub use paths::{write_block_paths, write_paths};
+pub use paths::{block_bands, state_bands, write_bands};
 pub use summary::{Headline, ParameterSummary, Summary};
 pub use text::{Grid, figure};
-pub use walks::{Stretch, smoothed, write_bands, write_changes};
+pub use walks::{Stretch, smoothed, write_changes};

@@ -9,8 +9,11 @@ use crate::data::CsvWriter;
 use crate::diagnostics::Moments;
 use crate::draws::Draws;
 use crate::dynamics::switching::Conditioning;
+use crate::engine::Bands;
 use crate::model::{Model, Role};
 
+/// The subject whose rows are the mean of all subjects' paths.
+const GROUP: &str = "(mean)";
 /// Paths are averaged over at most this many draws, evenly spread.
 const MOST_DRAWS: usize = 1000;
 /// Fewer are used where a subject's probabilities would be more numbers than this.
@@ -32,93 +35,107 @@ fn mixture(values: &[(f64, usize)], weights: &[f64]) -> [f64; 4] {
     [mean, variance.sqrt(), end(&mut values.iter()), end(&mut values.iter().rev())]
 }
 
-pub(super) const HEADER: [&str; 7] = ["subject", "time", "parameter", "mean", "sd", "lower", "upper"];
-
-pub fn write_block_paths(model: &Model, draws: &Draws, labels: &[String], out: impl Write) -> io::Result<()> {
-    let mut writer = CsvWriter::new(out, HEADER)?;
-    for ((unit, coordinate), column) in
-        model.unit_columns().iter().copied().zip(model.shared_columns()..).sorted()
-    {
-        if let Some(block) = model.layout.slots[coordinate].block {
-            writer
-                .texts([&model.units[unit].label, &labels[block], &model.slot_name(coordinate)])?
-                .numbers(Moments::of(draws.column(column).concat()).figures())?
-                .end_row()?;
+/// Writes each subject's bands. One more than there are subjects is that of their mean, whose trials are numbered from 1.
+pub fn write_bands(model: &Model, all: impl IntoIterator<Item = Bands>, out: impl Write) -> io::Result<()> {
+    let mut writer = CsvWriter::new(out, ["subject", "time", "parameter", "mean", "sd", "lower", "upper"])?;
+    for (at, Bands { names, trials, .. }) in all.into_iter().enumerate() {
+        let (id, times) = match (model.trials.subjects.get(at), &model.blocks) {
+            (Some(subject), Some(blocks)) => (subject.id.as_str(), blocks.labels.clone()),
+            (Some(subject), None) => (subject.id.as_str(), model.trials.times(subject)),
+            (None, _) => (GROUP, (1..=trials.len()).map(|trial| trial.to_string()).collect()),
+        };
+        for (time, row) in times.iter().zip(trials) {
+            names.iter().zip(row).try_for_each(|(name, figures)| {
+                writer.texts([id, time, name])?.numbers(figures)?.end_row()
+            })?;
         }
     }
     writer.finish()
 }
 
-pub fn write_paths(
+/// Each subject's coefficients that change over blocks, with a block in the place of a trial.
+pub fn block_bands(model: &Model, draws: &Draws) -> Vec<Bands> {
+    let block = |at: usize| model.layout.slots[at].block;
+    let columns = model
+        .unit_columns()
+        .iter()
+        .copied()
+        .zip(model.shared_columns()..)
+        .filter(|&((_, at), _)| block(at).is_some())
+        .sorted()
+        .collect_vec();
+    let of_unit = |own: &[((usize, usize), usize)]| {
+        let blocks = own.chunk_by(|a, b| block(a.0.1) == block(b.0.1)).collect_vec();
+        let figures = |&(_, column): &(_, usize)| Moments::of(draws.column(column).concat()).figures();
+        Bands {
+            names: blocks[0].iter().map(|&((_, at), _)| model.slot_name(at)).collect(),
+            trials: blocks.iter().map(|own| own.iter().map(figures).collect()).collect(),
+            problem: None,
+        }
+    };
+    columns.par_chunk_by(|a, b| a.0.0 == b.0.0).map(of_unit).collect()
+}
+
+/// Each subject's probabilities of the states, from at most so many draws, and the first so many coefficients that switch.
+pub fn state_bands(
     model: &Model,
     draws: &Draws,
     conditioning: Conditioning,
-    out: impl Write,
-) -> io::Result<()> {
+    [most, coefficients]: [usize; 2],
+) -> impl Iterator<Item = Bands> {
     let states = model.layout.states();
     let longest = model.trials.subjects.iter().map(|subject| subject.rows.len()).max().unwrap_or(1);
     let points = draws
-        .spread((MOST_NUMBERS / (longest * states)).clamp(50, MOST_DRAWS))
+        .spread((MOST_NUMBERS / (longest * states)).clamp(50, MOST_DRAWS).min(most))
         .map(|row| model.units_of(&row))
         .collect_vec();
-    let switching = model
+    let role = |coefficient: usize| model.regressions[model.coefficients[coefficient].parameter].role;
+    let slots = model
         .layout
         .slots
         .iter()
-        .filter(|slot| {
-            slot.state == Some(0)
-                && model.regressions[model.coefficients[slot.coefficient].parameter].role != Role::Stay
-        })
-        .map(|slot| slot.coefficient)
-        .collect_vec();
+        .filter(|slot| slot.state == Some(0) && role(slot.coefficient) != Role::Stay);
+    let switching = slots.map(|slot| slot.coefficient).take(coefficients).collect_vec();
     let names = (1..=states)
         .map(|state| format!("state[{state}]"))
         .chain(switching.iter().map(|&c| model.coefficients[c].name.clone()))
         .collect_vec();
-
-    let mut writer = CsvWriter::new(out, HEADER)?;
-    for (index, unit) in model.units.iter().enumerate() {
+    let all = model
+        .units
+        .iter()
+        .enumerate()
+        .flat_map(|(index, unit)| unit.series.iter().map(move |series| (index, series)));
+    all.map(move |(index, series)| {
         let sorted_values = |&coefficient: &usize| {
             let value = |(point, map): (&Vec<Vec<f64>>, &Vec<usize>)| {
                 model.coefficients[coefficient].link.natural(point[index][map[coefficient]])
             };
-            points
-                .iter()
-                .cartesian_product(&model.layout.maps)
-                .map(value)
-                .zip(0..)
+            let values = points.iter().cartesian_product(&model.layout.maps).map(value).zip(0..);
+            values
                 .filter(|(_, place)| place % states < model.layout.naming.len())
                 .sorted_by(|a, b| a.0.total_cmp(&b.0))
                 .collect_vec()
         };
         let values = switching.iter().map(sorted_values).collect_vec();
-        for series in &unit.series {
-            let probabilities: Vec<Vec<f64>> = points
-                .par_iter()
-                .map(|point| model.state_probabilities(series, &point[index], conditioning))
-                .collect();
-            let subject = &model.trials.subjects[series.subject];
-            let trial = |trial: usize| {
-                let weights = probabilities
-                    .iter()
-                    .flat_map(|draw| &draw[trial * states..][..states])
-                    .map(|p| p.min(1.0))
-                    .collect_vec();
-                let state = |state: usize| {
-                    Moments::of(weights[state..].iter().step_by(states).copied().collect()).figures()
-                };
-                (0..states)
-                    .map(state)
-                    .chain(values.iter().map(|values| mixture(values, &weights)))
-                    .collect_vec()
+        let probabilities: Vec<Vec<f64>> = points
+            .par_iter()
+            .map(|point| model.state_probabilities(series, &point[index], conditioning))
+            .collect();
+        let trial = |trial: usize| {
+            let weights = probabilities
+                .iter()
+                .flat_map(|draw| &draw[trial * states..][..states])
+                .map(|p| p.min(1.0))
+                .collect_vec();
+            let state = |state: usize| {
+                Moments::of(weights[state..].iter().step_by(states).copied().collect()).figures()
             };
-            let rows: Vec<_> = (0..subject.rows.len()).into_par_iter().map(trial).collect();
-            for (time, row) in model.trials.times(subject).iter().zip(rows) {
-                for (name, figures) in names.iter().zip(row) {
-                    writer.texts([&subject.id, time, name])?.numbers(figures)?.end_row()?;
-                }
-            }
+            (0..states).map(state).chain(values.iter().map(|values| mixture(values, &weights))).collect_vec()
+        };
+        Bands {
+            names: names.clone(),
+            trials: (0..series.rows.len()).into_par_iter().map(trial).collect(),
+            problem: None,
         }
-    }
-    writer.finish()
+    })
 }

@@ -176,20 +176,36 @@ impl Summary {
         all.sorted_by(|a, b| distance(b).total_cmp(&distance(a))).collect()
     }
 
-    fn write_correlations(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// The tables that people read, with their titles.
+    pub(crate) fn tables(&self) -> Vec<(String, Grid)> {
+        let title = match self.parameters.first().is_some_and(|first| first.name.starts_with("mu[")) {
+            true => "The typical subject, on the natural scale (the subjects' SD is on the link scale)",
+            false => "On the natural scale",
+        };
+        let mut natural =
+            Grid::new(&[&["parameter"], &COLUMNS[..], &["subjects' SD", "unit"]].concat(), 1..8);
+        for Headline { name, unit, estimate, subject_sd } in &self.natural {
+            natural.rows.push(
+                [
+                    cells(name, estimate),
+                    vec![subject_sd.map(|sd| figure(sd, sd)).unwrap_or_default(), unit.clone()],
+                ]
+                .concat(),
+            );
+        }
         let (all, mut grid) =
             (self.correlations(), Grid::new(&[&["parameters"], &COLUMNS[..]].concat(), 1..7));
         grid.rows.extend(all.iter().take(SHOWN_CORRELATIONS).map(|own| cells(&own.name, &own.estimate)));
-        match all.len() {
-            0 => Ok(()),
+        let correlations = match all.len() {
+            0 => None,
             1..=SHOWN_CORRELATIONS => {
-                write!(f, "\nCorrelations between subjects' parameters, on the link scale\n{grid}")
+                Some("Correlations between subjects' parameters, on the link scale".into())
             }
-            count => write!(
-                f,
-                "\nThe clearest of {count} correlations between subjects' parameters (`--all` has the rest)\n{grid}"
-            ),
-        }
+            count => Some(format!(
+                "The clearest of {count} correlations between subjects' parameters (`summary --all` has the rest)"
+            )),
+        };
+        [(title.into(), natural)].into_iter().chain(correlations.map(|title| (title, grid))).collect()
     }
 
     /// A table of every column of the draws.
@@ -226,24 +242,8 @@ impl fmt::Display for Summary {
             )?;
             write!(f, "; {} divergent transition(s)", self.divergences)?;
         }
-        let pooled = self.parameters.first().is_some_and(|first| first.name.starts_with("mu["));
-        let title = if pooled {
-            "The typical subject, on the natural scale (the subjects' SD is on the link scale)"
-        } else {
-            "On the natural scale"
-        };
-        let mut grid = Grid::new(&[&["parameter"], &COLUMNS[..], &["subjects' SD", "unit"]].concat(), 1..8);
-        for Headline { name, unit, estimate, subject_sd } in &self.natural {
-            grid.rows.push(
-                [
-                    cells(name, estimate),
-                    vec![subject_sd.map(|sd| figure(sd, sd)).unwrap_or_default(), unit.clone()],
-                ]
-                .concat(),
-            );
-        }
-        write!(f, "\n\n{title}\n{grid}")?;
-        self.write_correlations(f)?;
+        writeln!(f)?;
+        self.tables().iter().try_for_each(|(title, grid)| write!(f, "\n{title}\n{grid}"))?;
         modes::write(&self.modes, f)?;
         self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))
     }
@@ -282,8 +282,11 @@ fn failed_checks(parameters: &[ParameterSummary]) -> Vec<String> {
     problems
 }
 
-/// The row of a coordinate, with its unit.
 fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) -> Headline {
+    Headline { name, unit: unit(model, coordinate), estimate, subject_sd: None }
+}
+
+pub(super) fn unit(model: &Model, coordinate: usize) -> String {
     let other = match model.extra(coordinate).map(|extra| extra.key) {
         Some("sd" | "trend") => "on the link scale, for each trial",
         Some("amplitude") => "on the link scale",
@@ -291,7 +294,7 @@ fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) 
         Some("jump") | None => "probability",
         Some(_) => "",
     };
-    let unit = model.layout.slots.get(coordinate).map_or(other.into(), |slot| {
+    model.layout.slots.get(coordinate).map_or(other.into(), |slot| {
         let coefficient = &model.coefficients[slot.coefficient];
         let regression = &model.regressions[coefficient.parameter];
         match regression.link {
@@ -300,8 +303,7 @@ fn headline(model: &Model, coordinate: usize, name: String, estimate: Estimate) 
             Link::Identity => format!("effect {}", regression.parameter.unit).trim().into(),
             link => format!("effect on the {} scale", link.name()),
         }
-    });
-    Headline { name, unit, estimate, subject_sd: None }
+    })
 }
 
 fn headlines(model: &Model, posterior: &Posterior, parameters: &[ParameterSummary]) -> Vec<Headline> {

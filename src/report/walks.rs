@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::paths::HEADER;
 use crate::data::{self, CsvWriter};
 use crate::diagnostics::Moments;
 use crate::draws::Draws;
@@ -13,9 +12,6 @@ use crate::engine::Bands;
 use crate::error::{Result, error};
 use crate::math::stats::{add_scaled, difference, mean};
 use crate::model::Model;
-
-/// The subject whose rows are the mean of all subjects' paths.
-const GROUP: &str = "(mean)";
 
 /// The bands of the mean of some units' paths, over those that reach each trial.
 pub fn smoothed(model: &Model, paths: &Draws, units: std::ops::Range<usize>) -> Bands {
@@ -40,23 +36,6 @@ pub fn smoothed(model: &Model, paths: &Draws, units: std::ops::Range<usize>) -> 
         trials: (0..longest).into_par_iter().map(trial).collect(),
         problem: None,
     }
-}
-
-/// Writes each unit's bands. One more than there are units is that of their mean, whose trials are numbered from 1.
-pub fn write_bands(model: &Model, all: &[Bands], out: impl Write) -> io::Result<()> {
-    let mut writer = CsvWriter::new(out, HEADER)?;
-    for (unit, Bands { names, trials, .. }) in all.iter().enumerate() {
-        let (id, times) = match model.trials.subjects.get(unit) {
-            Some(subject) => (subject.id.as_str(), model.trials.times(subject)),
-            None => (GROUP, (1..=trials.len()).map(|trial| trial.to_string()).collect()),
-        };
-        for (time, row) in times.iter().zip(trials) {
-            names.iter().zip(row).try_for_each(|(name, figures)| {
-                writer.texts([id, time, name])?.numbers(*figures)?.end_row()
-            })?;
-        }
-    }
-    writer.finish()
 }
 
 /// A stretch of trials, by the labels of its ends, and the least difference that counts as a change over it.

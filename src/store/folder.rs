@@ -36,9 +36,18 @@ impl Kind {
     /// What only some folders of its kind have, and so must not pass from one that is replaced to the next.
     fn optional(self) -> &'static [&'static str] {
         match self {
-            Self::Run => &["network"],
+            Self::Run => &["network", "report.html", "figures"],
             Self::Network => &[],
-            Self::Study => &["exact", "results", "data.csv", "truth.csv", "findings.json", "findings.csv"],
+            Self::Study => &[
+                "exact",
+                "results",
+                "data.csv",
+                "truth.csv",
+                "findings.json",
+                "findings.csv",
+                "report.html",
+                "figures",
+            ],
         }
     }
 
@@ -88,6 +97,11 @@ fn stamp(kind: Kind, folder: &Path) -> Result<serde_json::Value> {
         error!("{} is not a {name}", folder.display())
             .help(format!("name the folder that `driftwalk {command} --out` wrote"))
     })
+}
+
+/// The version of driftwalk that wrote a folder. It is an error if the folder is of another kind.
+pub fn version(kind: Kind, folder: &Path) -> Result<String> {
+    Ok(stamp(kind, folder)?["driftwalk"].as_str().unwrap_or_default().into())
 }
 
 pub fn write_manifest(kind: Kind, folder: &Path, contents: &impl Serialize) -> Result<()> {

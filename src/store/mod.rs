@@ -7,7 +7,7 @@ mod tidy;
 mod zarr;
 
 pub use arrays::{Array, read_arrays};
-pub use folder::{Destination, Kind, read_json, read_manifest, write_file, write_manifest};
+pub use folder::{Destination, Kind, read_json, read_manifest, version, write_file, write_manifest};
 pub use tensors::{tensor, to_tensors};
 pub use tidy::write_draws;
 pub use zarr::{read_zarr, write_zarr};

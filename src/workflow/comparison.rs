@@ -127,9 +127,8 @@ pub fn compare(runs: &[(String, Run)], options: &EvidenceOptions) -> Result<Comp
     Ok(Comparison { runs, problems })
 }
 
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.problems.iter().try_for_each(|problem| writeln!(f, "NOT RELIABLE. {problem}"))?;
+impl Comparison {
+    pub(super) fn grid(&self) -> Grid {
         let mut grid = Grid::new(
             &["run", "log evidence", "s.e.", "log Bayes factor", "probability", "elpd", "difference", "s.e."],
             1..8,
@@ -151,6 +150,14 @@ impl fmt::Display for Comparison {
                     .collect(),
             );
         }
+        grid
+    }
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.problems.iter().try_for_each(|problem| writeln!(f, "NOT RELIABLE. {problem}"))?;
+        let grid = self.grid();
         writeln!(
             f,
             "{grid}Bayes factors and differences are against the best run; probabilities assume equal odds beforehand."

@@ -6,6 +6,8 @@ mod density;
 mod init;
 mod network;
 mod paths;
+mod prediction;
+mod reporting;
 mod run;
 mod simulation;
 mod study;
@@ -17,9 +19,13 @@ pub use demo::{Demo, demo};
 pub use density::{Densities, densities, distributions};
 pub use init::init;
 pub use network::{Classification, Classified, Weighed, train};
+pub use prediction::{Horizon, PredictOptions, Prediction};
+pub use reporting::is_study;
 pub use run::{Hypotheses, Run, fit, fit_with};
 pub use simulation::{Simulation, simulate};
-pub use study::{Benchmark, Calibration, Costs, Findings, Imported, Shard, Source, Study, Troubles, merge};
+pub use study::{
+    Benchmark, Calibration, Costs, Findings, Imported, Shard, Source, Study, Troubles, merge, report_study,
+};
 
 use crate::error::{Result, error};
 use crate::model::{Model, ModelFile};
@@ -28,7 +34,10 @@ use crate::observation::Families;
 const MOST_THREADS: usize = 1024;
 
 /// Does some work on so many threads, or on all cores.
-fn on_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(crate) fn on_threads<T: Send>(
+    threads: Option<usize>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
     match threads {
         None => work(),
         Some(threads @ 1..=MOST_THREADS) => rayon::ThreadPoolBuilder::new()

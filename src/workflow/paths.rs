@@ -28,18 +28,18 @@ impl Run {
                 return Err(error!("blocks are estimated from all trials, so they have no filtering paths")
                     .help("leave out `--filtering`"));
             }
-            (Some(blocks), _) => report::write_block_paths(model, self.draws(), &blocks.labels, out),
+            (Some(_), _) => report::write_bands(model, report::block_bands(model, self.draws()), out),
             (_, Some(paths)) => {
                 let bands = self.bands(paths, filtering)?;
                 problems.extend(bands.iter().filter_map(|bands| bands.problem.clone()));
-                report::write_bands(model, &bands, out)
+                report::write_bands(model, bands, out)
             }
             _ if model.layout.switches() => {
                 self.check_density("the probability of a state")?;
-                report::write_paths(
+                let conditioning = if filtering { Conditioning::Filtering } else { Conditioning::Smoothing };
+                report::write_bands(
                     model,
-                    self.draws(),
-                    if filtering { Conditioning::Filtering } else { Conditioning::Smoothing },
+                    report::state_bands(model, self.draws(), conditioning, [usize::MAX; 2]),
                     out,
                 )
             }

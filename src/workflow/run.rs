@@ -48,6 +48,8 @@ pub struct Run {
     summary: Summary,
     manifest: Manifest,
     pub(super) network: Option<Network>,
+    /// That of the driftwalk that fitted it.
+    version: String,
     /// The sampler's statistics and last state, which a run that was opened leaves on disk.
     sampler: Option<(Draws, String)>,
 }
@@ -109,6 +111,7 @@ fn run(model: Model, network: Option<&Network>, options: &FitOptions, monitor: &
         summary,
         manifest,
         network: network.cloned(),
+        version: env!("CARGO_PKG_VERSION").into(),
         sampler: Some((posterior.statistics, posterior.checkpoint)),
     })
 }
@@ -209,6 +212,7 @@ impl Run {
             summary,
             manifest,
             sampler: None,
+            version: store::version(Kind::Run, folder)?,
         })
     }
 
@@ -236,6 +240,16 @@ impl Run {
         })
     }
 
+    /// Another model's fit, made as this one was.
+    pub(super) fn refit(&self, model: Model, monitor: &dyn Monitor) -> Result<Self> {
+        run(model, self.network.as_ref(), &self.manifest.options, monitor)
+    }
+
+    /// A paragraph that states the model, the priors and the sampler.
+    pub fn methods(&self) -> String {
+        report::page::methods(&self.model, &self.summary, &self.manifest.options, &self.version)
+    }
+
     pub(super) fn check_density(&self, job: &str) -> Result<()> {
         let lack = || {
             error!("this family has no density, which {job} needs")
@@ -244,7 +258,7 @@ impl Run {
         self.model.observation.abilities().density.then_some(()).ok_or_else(lack)
     }
 
-    fn summary_doubt(&self) -> Option<String> {
+    pub(super) fn summary_doubt(&self) -> Option<String> {
         (!self.summary.converged)
             .then(|| "The run has not converged.".into())
             .or(self.summary.approximate.then(|| "The run's draws are approximate.".into()))

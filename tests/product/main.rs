@@ -8,6 +8,7 @@ mod mechanisms;
 mod messages;
 mod networks;
 mod posteriors;
+mod reports;
 mod studies;
 mod support;
 mod walks;

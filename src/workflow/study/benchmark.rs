@@ -22,6 +22,9 @@ use crate::store;
 
 const GOAL: Goal = Goal { rhat: 1.02, ess: 400.0, first: 300, most: 10_000, minutes: None };
 
+/// The replicates whose paths a report shows.
+const SHOWN: usize = 3;
+
 /// Each path's figures on each trial, if it has them.
 type Figures = Vec<Option<Vec<[f64; 4]>>>;
 
@@ -39,6 +42,9 @@ pub struct Found {
     agreements: Vec<Agreement>,
     /// Of the exact fit, and of the other.
     seconds: [Option<f64>; 2],
+    /// In the first few replicates, each path's exact figures and the other's.
+    #[serde(default)]
+    pub(super) paths: Vec<(String, [Vec<[f64; 4]>; 2])>,
 }
 
 /// The files of a replicate's exact posterior.
@@ -124,24 +130,34 @@ pub fn replicate(cases: &Cases<'_>, source: &Source, folder: &Path, number: usiz
             Err(error) => return Ok(error.into()),
         };
     let names = Sample::names(&model);
-    let figures = |name: &String| other.sample.0.get(name).map(|own| Moments::of(own.clone()).figures());
-    let of_draws = || {
+    let of_draws = |sample: &Sample| -> Figures {
+        let figures = |name: &String| sample.0.get(name).map(|own| Moments::of(own.clone()).figures());
         (0..model.walks.count())
             .map(|own| names[model.path_columns(0, own)].iter().map(figures).collect())
             .collect()
     };
+    let shown = (number < SHOWN).then(|| {
+        [
+            kept.filters.first().filter(|_| is_filter).cloned().unwrap_or_else(|| of_draws(&exact)),
+            of_draws(&other.sample),
+        ]
+    });
+    let paths =
+        shown.into_iter().flat_map(|[exact, other]| itertools::izip!(model.path_names(), exact, other));
+    let paths = paths.filter_map(|(name, exact, other)| Some((name.into(), [exact?, other?]))).collect();
     let mut agreements = if is_filter {
         Vec::new()
     } else {
         calibration::of_draws(&model, &exact, &other.sample, truth.as_ref(), source.is_joint())
     };
-    if let (Some(filter), [first, second]) =
-        (bands.map(|bands| by_path(&model, &bands)).or(is_filter.then(of_draws)), &kept.filters[..])
-    {
+    if let (Some(filter), [first, second]) = (
+        bands.map(|bands| by_path(&model, &bands)).or(is_filter.then(|| of_draws(&other.sample))),
+        &kept.filters[..],
+    ) {
         agreements.extend(calibration::of_bands(&model, [first, second, &filter], truth.as_ref()));
     }
     Ok(Record {
-        found: Some(Found { agreements, seconds: [kept.seconds, other.seconds] }),
+        found: Some(Found { agreements, seconds: [kept.seconds, other.seconds], paths }),
         trouble: kept.doubt.or(other.doubt),
     })
 }
@@ -180,7 +196,7 @@ pub struct Benchmark {
 impl Benchmark {
     pub(super) fn new(folder: &Folder) -> Result<Self> {
         let (mut sums, mut times, judged) = (Agreements::default(), [(0.0, 0.0); 2], &folder.manifest.judged);
-        let troubles = folder.read(|Found { agreements, seconds }| {
+        let troubles = folder.read(|Found { agreements, seconds, .. }| {
             agreements.into_iter().for_each(|own| sums.add(own));
             times
                 .iter_mut()
@@ -215,15 +231,14 @@ impl Benchmark {
     }
 }
 
-impl fmt::Display for Benchmark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Benchmark {
+    pub(super) fn verdict(&self) -> String {
         let doubt =
             if self.troubles.are_few() { "" } else { "NOT RELIABLE, as too many replicates went wrong. " };
-        writeln!(
-            f,
-            "{doubt}The exact posteriors against {}, with noise floors in brackets.\n{}",
-            self.source, self.troubles
-        )?;
+        format!("{doubt}The exact posteriors against {}, with noise floors in brackets.", self.source)
+    }
+
+    pub(super) fn grid(&self) -> Grid {
         let mut grid = Grid::new(&[&["parameter"], &Measure::NAMES[..]].concat(), 1..8);
         for own in &self.parameters {
             let cells = Measure::ALL.map(|measure| {
@@ -234,18 +249,28 @@ impl fmt::Display for Benchmark {
             });
             grid.rows.push([&[own.name.clone()][..], &cells].concat());
         }
-        let Costs { exact, approximate, training, pays_off_at } = self.costs;
-        let [exact, approximate, training] = [exact, approximate, training]
+        grid
+    }
+}
+
+impl fmt::Display for Costs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [exact, approximate, training] = [self.exact, self.approximate, self.training]
             .map(|own| own.map_or("unknown".into(), |own| format!("{own:.3} s")));
+        let gain = self
+            .pays_off_at
+            .map(|count| format!(", which pays off from {count} data sets"))
+            .unwrap_or_default();
         write!(
             f,
-            "{grid}CPU time for a data set: exact {exact}, approximate {approximate}. Training: {training}"
-        )?;
-        writeln!(
-            f,
-            "{}.",
-            pays_off_at.map(|count| format!(", which pays off from {count} data sets")).unwrap_or_default()
-        )?;
+            "CPU time for a data set: exact {exact}, approximate {approximate}. Training: {training}{gain}."
+        )
+    }
+}
+
+impl fmt::Display for Benchmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}\n{}\n{}{}", self.verdict(), self.troubles, self.grid(), self.costs)?;
         writeln!(f, "The study's findings.csv has each trial's figures.")
     }
 }

@@ -167,7 +167,7 @@ impl Calibration {
         Ok(own)
     }
 
-    fn fails(&self, quantity: &Quantity) -> bool {
+    pub(super) fn fails(&self, quantity: &Quantity) -> bool {
         let tests = self.quantities.iter().filter(|own| own.p_value.is_some()).count();
         quantity.p_value.is_some_and(|own| own * (tests as f64) < self.level)
     }
@@ -184,19 +184,21 @@ fn figures(own: &Quantity) -> [Option<f64>; 9] {
     std::array::from_fn(|_| all.next().flatten().filter(|figure| figure.is_finite()))
 }
 
-impl fmt::Display for Calibration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Calibration {
+    pub(super) fn verdict(&self) -> String {
         let verdict = match (self.passed, self.troubles.are_few()) {
             (true, _) => "PASSED: no sign of miscalibration in",
             (_, true) => "FAILED: the truth does not fall as it should under",
             (_, false) => "FAILED: too many replicates went wrong to judge",
         };
-        writeln!(
-            f,
-            "{verdict} {} (p = {:.2e} over all tests, against a level of {}).\n{}",
-            self.source, self.p_value, self.level, self.troubles
-        )?;
-        if let Some(Confusion { models, matrix, accuracy, calibration_errors, .. }) = &self.recovery {
+        format!(
+            "{verdict} {} (p = {:.2e} over all tests, against a level of {}).",
+            self.source, self.p_value, self.level
+        )
+    }
+
+    pub(super) fn grid(&self) -> Grid {
+        if let Some(Confusion { models, matrix, calibration_errors, .. }) = &self.recovery {
             let header = ["made by \\ found"]
                 .into_iter()
                 .chain(models.iter().map(String::as_str))
@@ -211,11 +213,7 @@ impl fmt::Display for Calibration {
                         .collect(),
                 );
             }
-            return writeln!(
-                f,
-                "{grid}The true model is the most probable in {:.1}% of the replicates.",
-                100.0 * accuracy
-            );
+            return grid;
         }
         let mut grid = Grid::new(&[&["quantity"], &COLUMNS[..], &[""]].concat(), 1..10);
         for (_, own) in self
@@ -231,6 +229,20 @@ impl fmt::Display for Calibration {
                     .concat(),
             );
         }
-        writeln!(f, "{grid}The study's findings.csv has all {} quantities.", self.quantities.len())
+        grid
+    }
+}
+
+impl fmt::Display for Calibration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n{}\n{}", self.verdict(), self.troubles, self.grid())?;
+        match &self.recovery {
+            Some(own) => writeln!(
+                f,
+                "The true model is the most probable in {:.1}% of the replicates.",
+                100.0 * own.accuracy
+            ),
+            None => writeln!(f, "The study's findings.csv has all {} quantities.", self.quantities.len()),
+        }
     }
 }

@@ -123,6 +123,38 @@ impl Folder {
         )
     }
 
+    /// A study that has all its replicates.
+    pub fn finished(path: &Path) -> Result<Self> {
+        let own = Self { path: path.into(), manifest: store::read_manifest(Kind::Study, path)? };
+        let is_whole =
+            own.manifest.shard == Shard::WHOLE && own.own().all(|number| own.result(number).exists());
+        is_whole.then_some(own).ok_or_else(|| {
+            error!("{} holds no finished study", path.display())
+                .help("run the study again, or `merge` its shards")
+        })
+    }
+
+    /// A paragraph that states what was done.
+    pub fn methods(&self) -> Result<String> {
+        let Manifest { setup, names, judged, replicates, level, .. } = &self.manifest;
+        let origin = match (setup.is_data, &setup.truth) {
+            (true, _) => "subjects of real data".into(),
+            (_, Some(_)) => format!("data sets from another model's prior (seed {})", setup.seed),
+            _ => format!("data sets from the prior (seed {})", setup.seed),
+        };
+        let test = match setup.task {
+            Task::Calibrate => format!("Ranks of the truth were tested for uniformity with simultaneous bands (Säilynoja et al. 2022), at a family-wise level of {level}."),
+            Task::Benchmark => "It was compared with exact posteriors, and each noise floor compares two halves of the exact draws.".into(),
+        };
+        let version = store::version(Kind::Study, &self.path)?;
+        Ok(format!(
+            "With driftwalk {version}, we judged {} for {} on {replicates} {origin}. {test}",
+            judged.name,
+            names.join(", ")
+        )
+        .replace('`', ""))
+    }
+
     /// Takes up the same study, or begins a new one.
     fn claim(path: &Path, manifest: Manifest, overwrite: bool) -> Result<Self> {
         match store::read_manifest::<Manifest>(Kind::Study, path) {
@@ -211,7 +243,7 @@ impl Folder {
         Ok(troubles)
     }
 
-    fn findings(&self) -> Result<Findings> {
+    pub fn findings(&self) -> Result<Findings> {
         let findings = match self.manifest.setup.task {
             Task::Calibrate => Findings::Calibration(Calibration::new(self)?.into()),
             Task::Benchmark => Findings::Benchmark(Benchmark::new(self)?),

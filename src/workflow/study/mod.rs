@@ -5,6 +5,7 @@ mod calibrate;
 mod cases;
 mod folder;
 mod imported;
+mod page;
 mod source;
 
 use std::fmt;
@@ -16,6 +17,7 @@ pub use benchmark::{Benchmark, Costs};
 pub use calibrate::Calibration;
 pub use folder::{Shard, merge};
 pub use imported::Imported;
+pub use page::report_study;
 pub use source::Source;
 
 use self::cases::Cases;

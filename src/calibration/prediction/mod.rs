@@ -1,0 +1,9 @@
+//! Predictions: data simulated from a run, and their statistics beside those of the observed data.
+
+mod groups;
+mod replicates;
+mod statistics;
+
+pub use groups::{Conditions, time_bins};
+pub use replicates::{Origin, Replicator};
+pub use statistics::{Check, Statistics};
