@@ -179,7 +179,7 @@ class Bench:
         yield Row("`coal`, fit and paths", f"{ours:.2f} s", f"bayesloop {theirs:.1f} s", theirs / ours)
 
     def full_ddm(self) -> Iterator[Row]:
-        """The seven-parameter DDM's density and gradient against Stan's. Ours includes reading and writing the points."""
+        """The full DDM's density and gradient against Stan's. Ours includes reading and writing the points."""
         points = self.scratch / "points.csv"
         stan = run(*ONE_CORE, sys.executable, PEERS / "full_ddm_bench.py", points, self.scratch)
         header, *lines = points.read_text().splitlines()

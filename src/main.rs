@@ -1,5 +1,5 @@
 //! The `driftwalk` command.
 
 fn main() -> std::process::ExitCode {
-    driftwalk::cli::main()
+    driftwalk::cli::main(std::env::args_os()).into()
 }

@@ -19,14 +19,17 @@ CUES = ["as fast as you possibly can, whatever the errors", "正確さ <b>"]
 STATIC = 'family = "ddm"\n[parameters]\nv = "0 + direction"\na = "0 + cue"\n'
 WALK = STATIC + '[[dynamics]]\nkind = "random_walk"\nparameters = "v"\n'
 FAULTS = """() => {
-  const faults = [], inside = (a, b) => a.left >= b.left - 1 && a.right <= b.right + 1 && a.top >= b.top - 1 && a.bottom <= b.bottom + 1;
+  const faults = [];
+  const inside = (a, b) =>
+    a.left >= b.left - 1 && a.right <= b.right + 1 && a.top >= b.top - 1 && a.bottom <= b.bottom + 1;
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page is too wide");
   for (const svg of document.querySelectorAll("svg")) {
     const texts = [...svg.querySelectorAll("text")].map(own => [own.textContent, own.getBoundingClientRect()]);
     texts.forEach(([text, a], at) => {
       if (!inside(a, svg.getBoundingClientRect())) faults.push(`${svg.ariaLabel}: ${text} is cut off`);
       for (const [other, b] of texts.slice(0, at)) {
-        const across = Math.min(a.right, b.right) - Math.max(a.left, b.left), down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
+        const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
+        const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
         if (across > 2 && down > 2) faults.push(`${svg.ariaLabel}: ${text} overlaps ${other}`);
       }
     });

@@ -46,6 +46,8 @@ m = { formula = "0 + match", prior = { match = "normal(-1, 0.3)", mismatch = "no
 s = { prior = "normal(-0.5, 0.3)" }
 t0 = { prior = "normal(-1.5, 0.3)" }
 """
+# An effect that takes a group's mean far outside its bounds ends a fit with an error, so the drift has none here.
+GROUPS = 'shared = "t0"\nbetween = { v = "I(subject > 2)" }\n'
 GUESS = 'guess = { prior = "normal(-2, 0.7)" }\n'
 GUESSING_STATE = """guess_rt = { prior = "normal(-1.4, 0.2)" }
 guess_sd = { prior = "normal(-1.2, 0.3)" }
@@ -61,7 +63,9 @@ v = { formula = "0 + I(direction - reference)", prior = "normal(2, 0.5)" }
 a = { prior = "normal(0.3, 0.25)" }
 t0 = { prior = "normal(-1.2, 0.25)" }
 """
-RL_LBA = LBA.replace('formula = "0 + match"', 'formula = "value"').replace("mismatch", "intercept").replace("match", "value")
+RL_LBA = (
+    LBA.replace('formula = "0 + match"', 'formula = "value"').replace("mismatch", "intercept").replace("match", "value")
+)
 RL_LBA += '[[learning]]\nname = "value"\nrule = "delta"\nreward = "correct"\nby = "stimulus"\n'
 LEARNING = (ROOT / "examples" / "ddm_learning.toml").read_text()
 
@@ -95,7 +99,7 @@ JOBS = {
     "rl-lba": (RL_LBA, "hmc", 1, 100),
     "guessing-state": (DDM + GUESSING_STATE, "hmc", 1, 100),
     "wandering-guess": (DDM + GUESS + '[[dynamics]]\nkind = "random_walk"\nparameters = "guess"\n', "particle", 1, 40),
-    "groups": (DDM + POPULATION + 'shared = "t0"\nbetween = { v = "I(subject > 2)" }\n', "hmc", 4, 40),
+    "groups": (DDM.replace(", bounds = [-1, 4]", "") + POPULATION + GROUPS, "hmc", 4, 40),
 }
 
 

@@ -26,7 +26,15 @@ DURATION = [
     ("x1 + x2", "x1"),
     ("reference + x2", "reference"),
 ]
-PUBLISHED_NAMES = {"a": "a", "ndt": "t0", "z0": "w.intercept", "z1": "w.x1", "v0": "v.intercept", "v1": "v.x1", "v2": "v.x2"}
+PUBLISHED_NAMES = {
+    "a": "a",
+    "ndt": "t0",
+    "z0": "w.intercept",
+    "z1": "w.x1",
+    "v0": "v.intercept",
+    "v1": "v.x1",
+    "v2": "v.x2",
+}
 # The published figure for model 7 in Experiment 2 repeats model 4's, though model 7 contains model 6.
 CORRECTED = {(7, 2): -4577.0}
 
@@ -37,7 +45,8 @@ def duration_model(drift: str, start: str) -> str:
     def line(name: str, terms: str, first: str) -> str:
         slopes = (term.removeprefix("I(").removesuffix(")").replace(" ", "") for term in terms.split(" + ") if term)
         priors = ", ".join([f'intercept = "{first}"', *(f'"{slope}" = "normal(0, 1)"' for slope in slopes)])
-        return f'{name} = {{ formula = "{" + ".join(filter(None, ["1", terms]))}", link = "identity", prior = {{ {priors} }} }}'
+        formula = " + ".join(filter(None, ["1", terms]))
+        return f'{name} = {{ formula = "{formula}", link = "identity", prior = {{ {priors} }} }}'
 
     text = (EXAMPLES / "ddm_duration.toml").read_text()
     text = re.sub(r"(?m)^v = .*", line("v", drift, "normal(0, 5)"), text)
@@ -47,7 +56,10 @@ def duration_model(drift: str, start: str) -> str:
 
 def duration(folder: Path) -> bool:
     """Seven models on two experiments: each one's elpd, and the group means of model 6."""
-    published, means = read_rows(data("published/dyjas_elpd.csv")), read_rows(data("published/dyjas_model6_group_means.csv"))
+    published, means = (
+        read_rows(data("published/dyjas_elpd.csv")),
+        read_rows(data("published/dyjas_model6_group_means.csv")),
+    )
     rows, results, seconds, model = [], [], 0.0, folder.with_suffix(".toml")
     for number, terms in enumerate(DURATION, 1):
         model.write_text(duration_model(*terms))
@@ -63,7 +75,9 @@ def duration(folder: Path) -> bool:
             for row in (row for row in means if number == 6 and row["experiment"] == str(experiment)):
                 mean = summary["parameters"][f"mu[{PUBLISHED_NAMES[row['parameter']]}]"]["mean"]
                 results.append(float(row["hdi_lower"]) <= mean <= float(row["hdi_upper"]))
-                print(f"Model 6, Experiment {experiment}, {row['parameter']}: {mean:.4g} ({row['hdi_lower']} to {row['hdi_upper']})")
+                print(
+                    f"Exp. {experiment}, {row['parameter']}: {mean:.4g} ({row['hdi_lower']} to {row['hdi_upper']})"
+                )
     table(["Model", "Experiment 1: elpd (published)", "Fit", "Experiment 2", "Fit"], rows)
     print(f"All fits took {seconds:.0f} s")
     return all(results) and seconds <= 600
@@ -86,8 +100,16 @@ def simulated(model: Path, folder: Path, *design: object) -> tuple[bool, dict]:
     trials = folder.with_suffix(".csv")
     run("simulate", model, *design, "--seed", 1, "--out", trials)
     summary, truth = fit(model, trials, folder), read_rows(folder.with_suffix(".truth.csv"))
-    inside = [summary["parameters"][row["name"]]["lower"] <= float(row["value"]) <= summary["parameters"][row["name"]]["upper"] for row in truth]
-    print(f"{model.name}: {verdict(summary)} in {summary['seconds']:.0f} s; 95% intervals hold {sum(inside)} of {len(inside)} true values")
+    inside = [
+        summary["parameters"][row["name"]]["lower"]
+        <= float(row["value"])
+        <= summary["parameters"][row["name"]]["upper"]
+        for row in truth
+    ]
+    print(
+        f"{model.name}: {verdict(summary)} in {summary['seconds']:.0f} s; "
+        f"95% intervals hold {sum(inside)} of {len(inside)} true values"
+    )
     return bool(summary["converged"]), summary
 
 
@@ -96,7 +118,9 @@ def guessing(folder: Path) -> bool:
     converged, _ = simulated(EXAMPLES / "ddm_guessing.toml", folder, "--subjects", 4, "--trials", 400)
     found = [row for row in csv.DictReader(io.StringIO(run("paths", folder))) if row["parameter"] == "guess"]
     truth = [float(row["guess"]) for row in read_rows(folder.with_suffix(".paths.csv"))]
-    inside = statistics.fmean(float(row["lower"]) <= x <= float(row["upper"]) for row, x in zip(found, truth, strict=True))
+    inside = statistics.fmean(
+        float(row["lower"]) <= x <= float(row["upper"]) for row, x in zip(found, truth, strict=True)
+    )
     correlation = statistics.correlation([float(row["mean"]) for row in found], truth)
     print(f"  the paths of `guess` correlate {correlation:.2f} with the truth, and their bands hold {inside:.0%} of it")
     return converged

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from bench_stan import compile_model
 
-RANGES = {"v": (-3, 3), "a": (0.8, 2.5), "w": (0.35, 0.65), "t0": (0.15, 0.4), "sv": (0.2, 2), "sw": (0.05, 0.4), "st0": (0.03, 0.25)}
+RANGES = {"v": (-3, 3), "a": (0.8, 2.5), "w": (0.35, 0.65), "t0": (0.15, 0.4),
+          "sv": (0.2, 2), "sw": (0.05, 0.4), "st0": (0.03, 0.25)}
 COUNT = 2000
 
 

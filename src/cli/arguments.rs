@@ -130,6 +130,9 @@ pub enum Command {
     Loo {
         /// The run's folder
         run: PathBuf,
+        /// Print instead each trial's log likelihood in each draw, as CSV
+        #[arg(long, conflicts_with = "json")]
+        pointwise: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -7,7 +7,6 @@ mod studying;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -20,18 +19,13 @@ use crate::{
 
 const BAD_INPUT: u8 = 2;
 const NOT_CONVERGED: u8 = 3;
-/// The rows of a generated design that a network's series are drawn from.
-const PLAIN_ROWS: usize = 20_000;
 
-/// Runs the command that the process was given.
-pub fn main() -> ExitCode {
-    match execute(Arguments::parse().command, &Families::default()) {
-        Ok(status) => status,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::from(BAD_INPUT)
-        }
-    }
+/// Runs a command line, and returns its exit status.
+pub fn main(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> u8 {
+    execute(Arguments::parse_from(arguments).command, &Families::default()).unwrap_or_else(|error| {
+        remark(&format!("error: {error}"));
+        BAD_INPUT
+    })
 }
 
 /// A reader that has seen enough, as `head` has, is no error.
@@ -50,8 +44,8 @@ fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-fn status(sound: bool) -> ExitCode {
-    if sound { ExitCode::SUCCESS } else { ExitCode::from(NOT_CONVERGED) }
+fn status(sound: bool) -> u8 {
+    if sound { 0 } else { NOT_CONVERGED }
 }
 
 /// Prints a result as JSON, or as text for people.
@@ -74,8 +68,8 @@ fn warn_unless_sound(summary: &Summary) {
     }
 }
 
-fn execute(command: Command, families: &Families) -> Result<ExitCode> {
-    let (mut out, mut exit) = (BufWriter::new(io::stdout()), ExitCode::SUCCESS);
+fn execute(command: Command, families: &Families) -> Result<u8> {
+    let (mut out, mut exit) = (BufWriter::new(io::stdout()), 0);
     let written = match command {
         Command::Demo { out: folder, fitting } => {
             let temporary =
@@ -152,7 +146,12 @@ fn execute(command: Command, families: &Families) -> Result<ExitCode> {
             exit = status(evidence.reliable);
             show(&mut out, &evidence, estimating.json)
         }
-        Command::Loo { run, json } => {
+        Command::Loo { run, pointwise: true, .. } => {
+            let run = Run::open(&run, families)?;
+            warn_unless_sound(run.summary());
+            crate::store::write_draws(&run.log_likelihood()?, &mut out)
+        }
+        Command::Loo { run, json, .. } => {
             let loo = Run::open(&run, families)?.loo()?;
             exit = status(loo.problems.is_empty());
             show(&mut out, &loo, json)
@@ -216,7 +215,7 @@ fn open_runs(folders: &[PathBuf], families: &Families) -> Result<Vec<(String, Ru
     folders.iter().map(|folder| Ok((folder.display().to_string(), Run::open(folder, families)?))).collect()
 }
 
-fn conclude(findings: &Findings, json: bool, out: &mut impl Write, exit: &mut ExitCode) -> io::Result<()> {
+fn conclude(findings: &Findings, json: bool, out: &mut impl Write, exit: &mut u8) -> io::Result<()> {
     *exit = status(findings.is_sound());
     show(out, findings, json)
 }
@@ -235,7 +234,7 @@ fn train(arguments: &Teaching, families: &Families) -> Result<Network> {
     let (files, options) = (named_models(&arguments.models, families)?, arguments.options());
     let design = match &arguments.like {
         Some(path) => read_for(&files, path)?,
-        None => files[0].1.plain_design(1, PLAIN_ROWS, options.seed)?,
+        None => files[0].1.training_design(options.seed)?,
     };
     let destination = Destination::claim_for_network(&arguments.out, arguments.overwrite)?;
     crate::train(&files, &design, &options, Some(destination), &Bar::new())
@@ -250,24 +249,23 @@ fn simulate(arguments: &Simulating, families: &Families) -> Result<String> {
         Some(path) => Table::read(path, &file.column_names())?,
         None => file.plain_design(arguments.subjects, arguments.trials.unwrap_or(0), seed)?,
     };
-    let run = arguments.from.as_ref().map(|folder| Run::open(folder, families)).transpose()?;
-    let model = Model::for_design(run.iter().fold(file, |file, run| file.like(run.model())), design)?;
-    let values = match (&arguments.values, run) {
-        (Some(path), _) => Values::read(path)?,
-        (_, Some(run)) => {
+    let simulation = match arguments.from.as_ref().map(|folder| Run::open(folder, families)).transpose()? {
+        Some(run) => {
             warn_unless_sound(run.summary());
-            run.random_values(seed).for_subjects_of(&model, run.model())
+            run.simulate(file, design, seed)?
         }
-        _ => Values::default(),
+        None => {
+            let values = arguments.values.as_deref().map_or_else(|| Ok(Values::default()), Values::read)?;
+            crate::simulate(&Model::for_design(file, design)?, &values, seed)?
+        }
     };
-    let simulation = crate::simulate(&model, &values, seed)?;
     let paths = simulation.save(&arguments.out, arguments.overwrite)?;
     let mut lines = vec![format!("Simulated {} trials with seed {seed}.", simulation.data.len())];
     lines.extend(
         (!simulation.drawn.is_empty())
             .then(|| format!("Drawn from the prior or the population: {}.", list(&simulation.drawn))),
     );
-    lines.extend(model.notes().iter().map(|note| format!("Note: {note}")));
+    lines.extend(simulation.notes.iter().map(|note| format!("Note: {note}")));
     lines.extend(paths.iter().map(|path| format!("Wrote {}", path.display())));
     Ok(lines.join("\n"))
 }

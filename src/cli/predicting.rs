@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::progress::Bar;
 use crate::error::error;
-use crate::{EvidenceOptions, Families, Horizon, Origin, PredictOptions, Prediction, Result, Run, Table};
+use crate::{EvidenceOptions, Families, Horizon, Origin, PredictOptions, Prediction, Result, Run};
 
 #[derive(Args)]
 pub struct Predicting {
@@ -41,12 +41,8 @@ pub struct Predicting {
 
 impl Predicting {
     fn options(&self, run: &Run, usual: &PredictOptions) -> Result<PredictOptions> {
-        let horizon = match (self.ahead, &self.like, self.holdout) {
-            (Some(count), ..) => Horizon::Ahead(count),
-            (_, Some(path), _) => Horizon::Onward(Table::read(path, &run.model().file.column_names())?),
-            (.., Some(count)) if self.one_step => Horizon::OneStep(count),
-            (.., count) => count.map_or(Horizon::Fitted, Horizon::HeldOut),
-        };
+        let design = self.like.as_ref().map(|path| run.model().file().read_data(&[path])).transpose()?;
+        let horizon = Horizon::new(self.ahead, design, self.holdout, self.one_step)?;
         let (by, against) = (self.by.clone(), self.against.clone());
         Ok(PredictOptions {
             origin: self.from,

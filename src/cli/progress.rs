@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::{Monitor, Progress, Stage};
+use crate::{Monitor, Progress};
 
 pub struct Bar(ProgressBar);
 
@@ -24,19 +24,10 @@ impl Bar {
 
 impl Monitor for Bar {
     fn progress(&self, progress: Progress) {
-        let stage = match progress.stage {
-            Stage::Search => "searching",
-            Stage::Warmup => "warming up",
-            Stage::Sampling => "sampling",
-            Stage::Training => "training",
-            Stage::Replicates => "replicates",
-        };
-        self.0.set_prefix(progress.engine.map_or(stage.into(), |engine| format!("{engine}: {stage}")));
+        let [stage, figures] = progress.labels();
+        self.0.set_prefix(stage);
         self.0.set_length(progress.planned.max(1) as u64);
         self.0.set_position(progress.done as u64);
-        let worst = progress.worst.map(|(rhat, ess)| format!("R-hat {rhat:.3}, ESS {ess:.0}"));
-        self.0.set_message(
-            worst.or(progress.loss.map(|loss| format!("held-out loss {loss:.3}"))).unwrap_or_default(),
-        );
+        self.0.set_message(figures);
     }
 }

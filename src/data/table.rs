@@ -162,7 +162,8 @@ impl Table {
         error!("`{name}` is not a column of {}", self.source).suggest(name, self.names())
     }
 
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+    /// The names of its columns.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(|column| column.name.as_str())
     }
 

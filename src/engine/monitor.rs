@@ -34,6 +34,22 @@ pub struct Progress {
     pub loss: Option<f64>,
 }
 
+impl Progress {
+    /// The stage and the latest figures, in a few words each.
+    pub fn labels(&self) -> [String; 2] {
+        let stage = match self.stage {
+            Stage::Search => "searching",
+            Stage::Warmup => "warming up",
+            Stage::Sampling => "sampling",
+            Stage::Training => "training",
+            Stage::Replicates => "replicates",
+        };
+        let worst = self.worst.map(|(rhat, ess)| format!("R-hat {rhat:.3}, ESS {ess:.0}"));
+        let figures = worst.or(self.loss.map(|loss| format!("held-out loss {loss:.3}")));
+        [self.engine.map_or(stage.into(), |engine| format!("{engine}: {stage}")), figures.unwrap_or_default()]
+    }
+}
+
 /// Callbacks from a running fit. They are called between short stretches of work.
 pub trait Monitor: Sync {
     /// Reports progress.

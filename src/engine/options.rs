@@ -117,6 +117,7 @@ pub enum Metric {
 
 /// The settings of a fit. The defaults need no tuning.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct FitOptions {
     /// By default, the one that suits the model.
     pub engine: Option<Engine>,

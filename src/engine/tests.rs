@@ -179,7 +179,8 @@ fn shared_coefficients_and_effects_between_subjects_keep_their_prior() {
     );
     // A mean that is many SDs outside its bounds is refused, so these effects are small and no SD is tiny.
     let small = groups.replace("normal(0, 0.1)", "uniform(-0.05, 0.05)");
-    assert_exact(&format!("{BOUNDED}{small}shared = 'v'\ncovariance = 'inverse_wishart(8, 0.2)'"),
+    assert_exact(
+        &format!("{BOUNDED}{small}shared = 'v'\ncovariance = 'inverse_wishart(8, 0.2)'"),
         Engine::Pmwg,
     );
     assert_exact(

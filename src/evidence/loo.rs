@@ -11,13 +11,15 @@ use serde::Serialize;
 
 use super::pareto::{self, LARGEST_SHAPE};
 use crate::data::Outcome;
-use crate::draws::Draws;
+use crate::draws::{Axis, Draws, Trace, Variable};
 use crate::dynamics::switching::Conditioning;
+use crate::error::{Result, error};
 use crate::math::elementary::log_sum_exp;
 use crate::math::stats;
 use crate::model::Model;
 
 const MOST_DRAWS: usize = 4000;
+const MOST_NUMBERS: usize = 1_000_000_000;
 /// The trials whose densities at all draws are held at once.
 const WINDOW: usize = 2500;
 /// The estimate is in doubt if more than this share of the trials have too heavy a tail.
@@ -54,10 +56,9 @@ fn leave_out(log_densities: &[f64]) -> [f64; 3] {
     [log_sum_exp(&log_weights) - total, log_sum_exp(log_densities) - (log_densities.len() as f64).ln(), shape]
 }
 
-/// Under walks, the draws must have the whole paths.
-pub fn loo(model: &Model, draws: &Draws) -> Loo {
-    let points = draws.spread(MOST_DRAWS).map(|row| model.units_of(&row)).collect_vec();
-    let mut by_row = vec![[0.0; 3]; model.trials.table.len()];
+/// Hands over some rows at a time, with their log densities in each of so many draws.
+fn densities(model: &Model, draws: &Draws, most: usize, mut take: impl FnMut(&[usize], Vec<Vec<f64>>)) {
+    let points = draws.spread(most).map(|row| model.units_of(&row)).collect_vec();
     for (index, series) in model
         .units
         .iter()
@@ -73,18 +74,54 @@ pub fn loo(model: &Model, draws: &Draws) -> Loo {
             model.pointwise_on_paths(index, vector, (0..model.walks.count()).map(path).collect())
         };
         for (window, rows) in series.rows.chunks(WINDOW).enumerate() {
-            let densities: Vec<Vec<f64>> = points
-                .par_iter()
-                .enumerate()
-                .map(|(draw, point)| pointwise(draw, &point[index])[window * WINDOW..][..rows.len()].to_vec())
-                .collect();
-            let results: Vec<_> = (0..rows.len())
-                .into_par_iter()
-                .map(|trial| leave_out(&densities.iter().map(|draw| draw[trial]).collect_vec()))
-                .collect();
-            rows.iter().zip(results).for_each(|(&row, result)| by_row[row] = result);
+            let part = |(draw, point): (usize, &Vec<Vec<f64>>)| {
+                pointwise(draw, &point[index])[window * WINDOW..][..rows.len()].to_vec()
+            };
+            take(rows, points.par_iter().enumerate().map(part).collect());
         }
     }
+}
+
+/// In every draw, the log density of each trial that has an outcome, given all others.
+pub fn log_likelihood(model: &Model, draws: &Draws) -> Result<Draws> {
+    let trials = &model.trials;
+    if trials.table.len() * draws.total() > MOST_NUMBERS {
+        return Err(error!("the log likelihoods of all trials would take more than the limit of 8 GB")
+            .help("driftwalk's own `loo` needs no such room"));
+    }
+    let labelled = trials.subjects.iter().flat_map(|own| {
+        own.rows.iter().zip(trials.times(own)).map(|(&row, time)| (row, format!("{},{time}", own.id)))
+    });
+    let (rows, labels): (Vec<_>, _) =
+        labelled.filter(|own| trials.outcomes[own.0] != Outcome::Missing).unzip();
+    let mut by_row = vec![vec![Vec::new(); trials.table.len()]; draws.chains()];
+    densities(model, draws, usize::MAX, |rows, all| {
+        for (chain, draws) in by_row.iter_mut().zip(all.chunks(draws.length())) {
+            rows.iter()
+                .enumerate()
+                .for_each(|(trial, &row)| chain[row] = draws.iter().map(|own| own[trial]).collect());
+        }
+    });
+    let traces = by_row
+        .into_iter()
+        .map(|mut own| Trace(rows.iter().map(|&row| std::mem::take(&mut own[row])).collect()))
+        .collect();
+    Ok(Draws {
+        variables: vec![Variable::new("outcome", vec![Axis { name: "trial".into(), labels }])],
+        traces,
+    })
+}
+
+/// Under walks, the draws must have the whole paths.
+pub fn loo(model: &Model, draws: &Draws) -> Loo {
+    let mut by_row = vec![[0.0; 3]; model.trials.table.len()];
+    densities(model, draws, MOST_DRAWS, |rows, all| {
+        let results: Vec<_> = (0..rows.len())
+            .into_par_iter()
+            .map(|trial| leave_out(&all.iter().map(|draw| draw[trial]).collect_vec()))
+            .collect();
+        rows.iter().zip(results).for_each(|(&row, result)| by_row[row] = result);
+    });
     let rows = model
         .trials
         .subjects

@@ -10,7 +10,7 @@ mod proposal;
 mod result;
 mod weights;
 
-pub use loo::{Loo, loo};
+pub use loo::{Loo, log_likelihood, loo};
 pub use marginal::of_run;
 pub use result::{Estimator, Evidence, EvidenceOptions};
 

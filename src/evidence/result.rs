@@ -3,7 +3,7 @@
 use std::fmt;
 
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::estimators::Constant;
 use super::pareto::LARGEST_SHAPE;
@@ -13,7 +13,7 @@ use crate::model::Model;
 pub const FEWEST_EFFECTIVE: f64 = 25.0;
 
 /// A way to estimate the marginal likelihood.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Estimator {
@@ -23,11 +23,13 @@ pub enum Estimator {
     Bridge,
     /// Sums over a grid, for a run of that engine.
     #[cfg_attr(feature = "cli", value(skip))]
+    #[serde(skip_deserializing)]
     Grid,
 }
 
 /// The settings of an estimate of the marginal likelihood.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct EvidenceOptions {
     /// By default IS², or the bridge if the weights of that fail their check.
     pub method: Option<Estimator>,

@@ -55,13 +55,15 @@ pub fn ties(shared: &[Setting], entries: &[Entry<'_>], priors: &[Law]) -> Result
     }
 }
 
-/// Each term's label, whether it has a covariate, and its value for each subject.
+/// A term's label, whether it has a covariate, and its value for each subject.
+type Term = (String, bool, Vec<f64>);
+
 fn terms(
     between: &Between,
     file: &ModelFile,
     scope: &Scope<'_>,
     trials: &Trials,
-) -> Result<(Vec<(String, bool, Vec<f64>)>, Design)> {
+) -> Result<(Vec<Term>, Design)> {
     if !between.formula.terms[0].is_empty() {
         return Err(
             error!("the group mean is this formula's intercept, so it needs one").help("remove `0 +`")

@@ -142,6 +142,11 @@ impl Model {
         self.population.as_ref().is_some_and(|own| !own.effects.is_empty())
     }
 
+    /// Its model file.
+    pub fn file(&self) -> &ModelFile {
+        &self.file
+    }
+
     /// What the reader should know about how the data and the model were understood.
     pub fn notes(&self) -> &[String] {
         &self.notes

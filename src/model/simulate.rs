@@ -28,6 +28,11 @@ const MOST_TRIALS: usize = 20_000_000;
 pub struct Values(pub HashMap<String, f64>);
 
 impl ModelFile {
+    /// A plain design for a network's series to be drawn from.
+    pub fn training_design(&self, seed: u64) -> Result<Table> {
+        self.plain_design(1, 20_000, seed)
+    }
+
     /// A design of subjects and trials with random stimuli, for a model whose formulas name no column.
     pub fn plain_design(&self, subjects: usize, trials: usize, seed: u64) -> Result<Table> {
         let (structure, names) = (self.family.structure(), self.design_names());

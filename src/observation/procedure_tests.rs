@@ -115,10 +115,13 @@ fn closed_forms_agree_with_quadrature_far_into_the_tails() {
         // The full DDM's density bends sharply just after `t0 + st0`, so the quadrature is cut there.
         let quadrature = |responses: std::ops::Range<usize>, [from, to]: [f64; 2]| {
             let cuts = [0.0, 0.35, 0.36, 0.38, 0.42, 0.5, f64::INFINITY].map(|cut: f64| cut.clamp(from, to));
-            let parts = itertools::iproduct!(responses, cuts.windows(2)).map(|(response, ends)| chance::between(&*model, parameters, response, [ends[0], ends[1]]));
+            let parts = itertools::iproduct!(responses, cuts.windows(2))
+                .map(|(response, ends)| chance::between(&*model, parameters, response, [ends[0], ends[1]]));
             parts.fold(Chance::constant(0.0, parameters.len()), |sum, own| sum.plus(1.0, &own))
         };
-        (0..2).for_each(|response| agree(model.cdf(parameters, response, rt), quadrature(response..response + 1, [0.0, rt])));
+        (0..2).for_each(|response| {
+            agree(model.cdf(parameters, response, rt), quadrature(response..response + 1, [0.0, rt]))
+        });
         agree(model.survivor(parameters, rt), quadrature(0..2, [rt, f64::INFINITY]));
     }
 }

@@ -1,5 +1,6 @@
 //! Comparing runs on the same data.
 
+use std::borrow::Borrow;
 use std::fmt;
 
 use itertools::Itertools;
@@ -81,7 +82,8 @@ fn same_data(first: &Model, second: &Model) -> bool {
 }
 
 /// Compares named runs. They must be of the same trials, in the same order.
-pub fn compare(runs: &[(String, Run)], options: &EvidenceOptions) -> Result<Comparison> {
+pub fn compare(runs: &[(String, impl Borrow<Run>)], options: &EvidenceOptions) -> Result<Comparison> {
+    let runs = &runs.iter().map(|(name, run)| (name, run.borrow())).collect_vec()[..];
     let [(first_name, first), others @ ..] = runs else { return Err(error!("there are no runs to compare")) };
     if let Some((name, _)) = others.iter().find(|(_, run)| !same_data(first.model(), run.model())) {
         return Err(error!(
@@ -100,10 +102,10 @@ pub fn compare(runs: &[(String, Run)], options: &EvidenceOptions) -> Result<Comp
         .max_by(|a, b| a.elpd.total_cmp(&b.elpd))
         .map(|loo| loo.pointwise.clone())
         .unwrap_or_default();
-    let compared = |((name, _), evidence, loo): (&(String, Run), Evidence, Loo)| {
+    let compared = |((name, _), evidence, loo): (&(&String, &Run), Evidence, Loo)| {
         let differences = stats::difference(&loo.pointwise, &best);
         Compared {
-            run: name.clone(),
+            run: name.to_string(),
             log_bayes_factor: evidence.log_evidence - logs.iter().copied().fold(f64::NEG_INFINITY, f64::max),
             probability: (evidence.log_evidence - log_sum_exp(&logs)).exp(),
             elpd_difference: differences.iter().sum(),

@@ -1,16 +1,21 @@
-//! Log densities and gradients at the points of a table, by the code that fits use.
+//! Log densities, their gradients and simulated trials at given parameters, by the code that fits use.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use itertools::Itertools;
+use rayon::prelude::*;
 
-use crate::data::{self, CsvWriter, Table};
+use super::points::{Arrays, Points, Sheet, append, cell};
+use crate::data::{self, CsvWriter, Outcome, Table};
 use crate::error::{Result, error};
 use crate::math::lanes::padded;
+use crate::math::random::Key;
 use crate::observation::{Batch, Columns, Conventions, Families, Observation, Output, Structure};
 
+/// The rows that are evaluated at once, and those that a thread takes at once.
 const BATCH: usize = 256;
-const MOST_ACCUMULATORS: usize = 32;
+const TASK: usize = 32 * BATCH;
 
 /// The columns `log_density` and, if asked for, `d_NAME` for each parameter column of the points.
 #[derive(Debug, Clone)]
@@ -27,16 +32,6 @@ impl Densities {
     }
 }
 
-/// The points, as numbers.
-struct Points {
-    /// The parameter columns, with their names if they are in the table.
-    columns: Vec<(Option<String>, Vec<f64>)>,
-    /// For each accumulator, the column of each parameter.
-    sets: Vec<Vec<usize>>,
-    responses: Vec<usize>,
-    rt: Vec<f64>,
-}
-
 /// Evaluates a family at each row of a table.
 ///
 /// The columns are `rt`, `response` (`upper` or `lower`, or an accumulator's number) and the parameters. In a
@@ -50,167 +45,234 @@ pub fn distributions(family: &str, table: &Table, gradient: bool, families: &Fam
     tabulate(family, table, [true, gradient], families)
 }
 
-fn tabulate(
-    family: &str,
-    table: &Table,
-    [cumulative, gradient]: [bool; 2],
-    families: &Families,
-) -> Result<Densities> {
+fn tabulate(family: &str, table: &Table, wanted: [bool; 2], families: &Families) -> Result<Densities> {
     let mut defaults = Conventions::default();
     let observation = families.build(family, &mut defaults)?;
-    if !observation.abilities().density || (gradient && !observation.abilities().gradient) {
-        return Err(error!("the family `{family}` has no {}", if gradient { "gradient" } else { "density" }));
-    }
-    if cumulative && observation.structure().measure().is_some() {
-        return Err(error!("the family `{family}` has no response times, and so no distribution of them"));
-    }
-    let points = read_points(&*observation, table)?;
+    check(family, &*observation, wanted)?;
+    let points = Points::new(&*observation, table)?;
+    let (rt, response) = outcomes(observation.structure(), points.sets.len(), table)?;
+    let job = |observation: &dyn Observation| {
+        Job { observation, points: &points, rt: &rt, response: &response }.run(table, wanted)
+    };
     let keys: Vec<_> =
         defaults.asked().iter().filter_map(|key| Some((key, table.find(key).ok()??))).collect();
-    let kind =
-        |&row: &usize| (keys.iter().map(|(_, column)| column.text(row)).collect_vec(), points.responses[row]);
-    let mut results = vec![vec![0.0; table.len()]; 1 + if gradient { points.columns.len() } else { 0 }];
-    for ((choices, response), rows) in
-        (0..table.len()).into_group_map_by(kind).into_iter().sorted_by_key(|(_, rows)| rows[0])
+    let (mut all, choices) = (job(&*observation)?, |&row: &usize| {
+        keys.iter().map(|(key, column)| (key.to_string(), column.text(row).to_string())).collect_vec()
+    });
+    for (choices, rows) in (0..table.len())
+        .filter(|_| !keys.is_empty())
+        .into_group_map_by(choices)
+        .into_iter()
+        .sorted_by_key(|own| own.1[0])
     {
-        let mut conventions = Conventions::new(
-            keys.iter().zip(choices).map(|((key, _), choice)| (key.to_string(), choice.into())),
-        );
-        let observation =
-            families.build(family, &mut conventions).map_err(|error| error.at(table.place(rows[0])))?;
-        let work = if cumulative { accumulate } else { evaluate };
-        rows.chunks(BATCH).for_each(|rows| work(&*observation, &points, response, rows, &mut results));
+        let own = job(&*families
+            .build(family, &mut Conventions::new(choices))
+            .map_err(|error| error.at(table.place(rows[0])))?)?;
+        all.0
+            .iter_mut()
+            .zip(own.0)
+            .for_each(|(all, own)| rows.iter().for_each(|&row| all.1[row] = own.1[row]));
     }
-    let names = points.columns.iter().map(|(name, _)| name.as_ref());
-    let log_density = results.remove(0);
-    let derivatives = names.zip(results).filter_map(|(name, values)| Some((name?, values)));
-    let derivatives = derivatives.sorted_by_key(|(name, _)| table.names().position(|own| own == *name));
-    Ok(Densities(
-        [(if cumulative { "log_cdf" } else { "log_density" }.into(), log_density)]
-            .into_iter()
-            .chain(derivatives.map(|(name, values)| (format!("d_{name}"), values)))
-            .collect(),
-    ))
+    all.0[1..].sort_by_key(|(name, _)| table.names().position(|own| own == &name[2..]));
+    Ok(all)
 }
 
-fn accumulate(
-    observation: &dyn Observation,
-    points: &Points,
-    response: usize,
-    rows: &[usize],
-    results: &mut [Vec<f64>],
-) {
-    let sources = points.sets.concat();
-    for &row in rows {
-        let point = sources.iter().map(|&source| points.columns[source].1[row]).collect_vec();
-        let chance = observation.cdf(&point, response, points.rt[row]);
-        results[0][row] = chance.value.max(0.0).ln();
-        for (source, slope) in sources.iter().zip(chance.slopes) {
-            results
-                .get_mut(source + 1)
-                .into_iter()
-                .for_each(|derivatives| derivatives[row] += slope / chance.value);
-        }
+fn check(family: &str, observation: &dyn Observation, [cumulative, gradient]: [bool; 2]) -> Result<()> {
+    if !observation.abilities().density || (gradient && !observation.abilities().gradient) {
+        return Err(error!("the family `{family}` has no {}", if gradient { "gradient" } else { "density" }));
+    } else if cumulative && observation.structure().measure().is_some() {
+        return Err(error!("the family `{family}` has no response times, and so no distribution of them"));
     }
+    Ok(())
 }
 
-fn evaluate(
-    observation: &dyn Observation,
-    points: &Points,
-    response: usize,
-    rows: &[usize],
-    results: &mut [Vec<f64>],
-) {
-    let length = padded(rows.len());
-    let gather =
-        |values: &[f64]| (0..length).map(|lane| values[rows[lane.min(rows.len() - 1)]]).collect_vec();
-    let values = points.columns.iter().flat_map(|(_, values)| gather(values)).collect_vec();
-    let mut sets = points.sets.clone();
-    sets.swap(0, response % points.sets.len());
-    let sources = sets.concat();
-    let (mut log_density, mut gradient) = (vec![0.0; length], vec![0.0; length * sources.len()]);
-    let batch = Batch {
-        parameters: Columns::new(&values, &sources, length),
-        rt: &gather(&points.rt),
-        response: &vec![response as f64; length],
-    };
-    observation.evaluate(
-        &batch,
-        Output { log_density: &mut log_density, gradient: (results.len() > 1).then_some(&mut gradient) },
-    );
-    for (lane, &row) in rows.iter().enumerate() {
-        results[0][row] = log_density[lane];
-        for (column, &source) in sources.iter().enumerate() {
-            if let Some(derivatives) = results.get_mut(source + 1) {
-                derivatives[row] +=
-                    if log_density[lane].is_finite() { gradient[column * length + lane] } else { f64::NAN };
-            }
-        }
+/// A table's RTs or numbers, and its responses as [`Arrays`] has them.
+fn outcomes(structure: Structure, accumulators: usize, table: &Table) -> Result<(Vec<f64>, Vec<f64>)> {
+    if let Some(measure) = structure.measure() {
+        return Ok((table.covariate(table.column(measure.role())?)?, vec![1.0]));
     }
-}
-
-fn read_points(observation: &dyn Observation, table: &Table) -> Result<Points> {
-    let (mut parameters, race) = (observation.parameters(), observation.structure() == Structure::Race);
-    let is_full = parameters.iter().any(|own| own.optional && table.column(own.name).is_ok());
-    parameters.retain(|own| is_full || !own.optional);
-    let numbered =
-        |name: &str, number: usize| table.find(&format!("{name}{number}")).ok().flatten().filter(|_| race);
-    let last = (1..=MOST_ACCUMULATORS)
-        .rfind(|&number| parameters.iter().any(|parameter| numbered(parameter.name, number).is_some()));
-    let accumulators = if race { last.unwrap_or(2) } else { 1 };
-    let (mut columns, mut sets) = (Vec::<(Option<String>, Vec<f64>)>::new(), vec![Vec::new(); accumulators]);
-    for (index, set) in sets.iter_mut().enumerate() {
-        for parameter in &parameters {
-            let column = numbered(parameter.name, index + 1)
-                .map_or_else(|| table.find(parameter.name), |own| Ok(Some(own)))?;
-            let name = column.map(|column| column.name.clone());
-            if let Some(known) = columns.iter().position(|(own, _)| own.is_some() && *own == name) {
-                set.push(known);
-                continue;
-            }
-            let values = match (column, parameter.default) {
-                (Some(column), _) => table.covariate(column)?,
-                (None, Some(default)) => vec![default; table.len()],
-                (None, None) if last.is_some() => {
-                    return Err(table.no_column(&format!("{}{}", parameter.name, index + 1)));
-                }
-                (None, None) => return Err(table.no_column(parameter.name)),
-            };
-            if let Some(row) = values.iter().position(|&value| !parameter.range.contains(value)) {
-                return Err(error!(
-                    "`{}` must be in {}, not {}",
-                    parameter.name, parameter.range, values[row]
-                )
-                .at(table.place(row)));
-            }
-            set.push(columns.len());
-            columns.push((name, values));
-        }
-    }
-    let choices = if race {
-        (1..=accumulators).map(|number| number.to_string()).collect_vec()
-    } else {
-        vec!["upper".into(), "lower".into()]
+    let (first, choices) = match structure {
+        Structure::Race => (1, (1..=accumulators).map(|number| number.to_string()).collect_vec()),
+        _ => (0, vec!["lower".into(), "upper".into()]),
     };
     let response = |text: &str| {
-        choices
-            .iter()
-            .position(|choice| *choice == data::code(text))
+        let at = choices.iter().position(|choice| *choice == data::code(text));
+        at.map(|at| (first + at) as f64)
             .ok_or_else(|| error!("unknown response `{text}`").suggest(text, &choices))
     };
-    if let Some(measure) = observation.structure().measure() {
-        let rt = table.covariate(table.column(measure.role())?)?;
-        return match rt.iter().position(|&value| !measure.admits(value)) {
-            Some(row) => Err(error!("this family has no such `{}`", measure.role()).at(table.place(row))),
-            None => Ok(Points { columns, sets, responses: vec![0; rt.len()], rt }),
-        };
-    }
     let column = table.column("rt")?;
     let rt = table
         .numbers(column)?
         .into_iter()
         .enumerate()
         .map(|(row, rt)| rt.ok_or_else(|| table.gap(column, row)))
-        .collect::<Result<_>>()?;
-    Ok(Points { columns, sets, responses: table.convert(table.column("response")?, response)?, rt })
+        .try_collect()?;
+    Ok((rt, table.convert(table.column("response")?, response)?))
+}
+
+impl Arrays<'_> {
+    /// The log densities of some outcomes or, if `cumulative`, their log distribution functions. A series has its
+    /// numbers as `rt`, and 1 as its response.
+    pub fn densities(
+        &self,
+        rt: &[f64],
+        response: &[f64],
+        cumulative: bool,
+        gradient: bool,
+        families: &Families,
+    ) -> Result<Densities> {
+        let (observation, points) = self.read(families)?;
+        check(self.family, &*observation, [cumulative, gradient])?;
+        self.check_length("rt", rt).and(self.check_length("response", response))?;
+        Job { observation: &*observation, points: &points, rt, response }.run(self, [cumulative, gradient])
+    }
+
+    /// Each trial's RT or number, and its response. An omission has an infinite RT, and NaN as its response.
+    pub fn simulate(&self, seed: u64, families: &Families) -> Result<[Vec<f64>; 2]> {
+        let (observation, points) = self.read(families)?;
+        let (mut rt, mut response, sources) =
+            (vec![0.0; self.trials], vec![0.0; self.trials], points.sets.concat());
+        let code =
+            |own: usize| if observation.structure() == Structure::Race { own + 1 } else { 1 - own } as f64;
+        rt.par_chunks_mut(TASK).zip(response.par_chunks_mut(TASK)).enumerate().for_each(
+            |(task, (rt, response))| {
+                let (rows, mut values, mut outcomes) =
+                    (task * TASK..task * TASK + rt.len(), Vec::new(), vec![Outcome::Missing; rt.len()]);
+                points.columns.iter().for_each(|own| append(&mut values, &own.1, &rows));
+                observation.simulate(
+                    &Columns::new(&values, &sources, padded(rows.len())),
+                    &mut Key::new(seed).branch(task).stream(),
+                    &mut outcomes,
+                );
+                for (rt, response, own) in itertools::izip!(rt, response, outcomes) {
+                    (*rt, *response) =
+                        (own.number().unwrap_or(f64::NAN), own.response().map_or(f64::NAN, code));
+                }
+            },
+        );
+        match rt.iter().position(|own| own.is_nan()) {
+            Some(row) => Err(error!("these parameters are out of their range").at(self.place(row))),
+            None => Ok([rt, response]),
+        }
+    }
+}
+
+struct Job<'a> {
+    observation: &'a dyn Observation,
+    points: &'a Points<'a>,
+    rt: &'a [f64],
+    response: &'a [f64],
+}
+
+impl Job<'_> {
+    /// The index of a response, as a number.
+    fn index(&self) -> impl Fn(f64) -> f64 {
+        let is_race = self.observation.structure() == Structure::Race;
+        move |code| if is_race { code - 1.0 } else { f64::from(code <= 0.0) }
+    }
+
+    fn check(&self, sheet: &impl Sheet, rows: &Range<usize>) -> Result<()> {
+        let structure = self.observation.structure();
+        let (low, high) =
+            if structure == Structure::Race { (1, self.points.sets.len() as i32) } else { (-1, 1) };
+        let (measure, is_known) =
+            (structure.measure(), |code: f64| f64::from((code as i32).clamp(low, high)) == code);
+        let is_possible = |value: f64| measure.map_or(!value.is_nan(), |own| own.admits(value));
+        if let Some(row) = rows.clone().find(|&row| !is_known(cell(self.response, row))) {
+            return Err(error!("a response must be a whole number from {low} to {high}").at(sheet.place(row)));
+        }
+        let row = rows.clone().find(|&row| !is_possible(cell(self.rt, row)));
+        row.map_or(Ok(()), |row| {
+            Err(error!("this family has no such `{}`", measure.map_or("rt", |own| own.role()))
+                .at(sheet.place(row)))
+        })
+    }
+
+    fn run(&self, sheet: &(impl Sheet + Sync), [cumulative, gradient]: [bool; 2]) -> Result<Densities> {
+        let count = if gradient { self.points.columns.len() } else { 0 };
+        let mut results = (0..=count).map(|_| vec![0.0; sheet.rows()]).collect_vec();
+        let mut parts = results.iter_mut().map(|own| own.chunks_mut(TASK)).collect_vec();
+        let tasks: Vec<Vec<_>> =
+            std::iter::from_fn(|| parts.iter_mut().map(Iterator::next).collect()).collect();
+        let work = |(task, mut out): (usize, Vec<&mut [f64]>)| {
+            let rows = task * TASK..task * TASK + out[0].len();
+            self.check(sheet, &rows)?;
+            if cumulative {
+                self.accumulate(rows, &mut out)
+            } else {
+                self.evaluate(rows, &mut out)
+            };
+            Ok(())
+        };
+        tasks
+            .into_par_iter()
+            .enumerate()
+            .map(work)
+            .collect::<Vec<Result<()>>>()
+            .into_iter()
+            .collect::<Result<()>>()?;
+        let names = self.points.columns.iter().map(|own| own.0.map(|name| format!("d_{name}")));
+        let names =
+            [Some(if cumulative { "log_cdf" } else { "log_density" }.into())].into_iter().chain(names);
+        Ok(Densities(names.zip(results).filter_map(|(name, values)| Some((name?, values))).collect()))
+    }
+
+    fn accumulate(&self, rows: Range<usize>, out: &mut [&mut [f64]]) {
+        let sources = self.points.sets.concat();
+        for (at, row) in rows.enumerate() {
+            let point = sources.iter().map(|&source| cell(&self.points.columns[source].1, row)).collect_vec();
+            let chance = self.observation.cdf(
+                &point,
+                self.index()(cell(self.response, row)) as usize,
+                cell(self.rt, row),
+            );
+            out[0][at] = chance.value.max(0.0).ln();
+            for (source, slope) in sources.iter().zip(chance.slopes) {
+                out.get_mut(source + 1).into_iter().for_each(|own| own[at] += slope / chance.value);
+            }
+        }
+    }
+
+    fn evaluate(&self, all: Range<usize>, out: &mut [&mut [f64]]) {
+        let (Points { columns, sets }, width, index) = (self.points, self.points.sets[0].len(), self.index());
+        // In a race, the accumulator that responded changes places with the first.
+        let source = |place: usize, response: f64| {
+            let (own, winner) = (place / width, response as usize % sets.len());
+            sets[if own == 0 { winner } else { own * usize::from(own != winner) }][place % width]
+        };
+        let (places, [mut values, mut rt, mut response, mut logs, mut slopes]) =
+            ((0..width * sets.len()).collect_vec(), <[Vec<f64>; 5]>::default());
+        for rows in all.clone().step_by(BATCH).map(|first| first..all.end.min(first + BATCH)) {
+            let (length, first) = (padded(rows.len()), rows.start - all.start);
+            [&mut values, &mut rt, &mut response].into_iter().for_each(Vec::clear);
+            append(&mut rt, self.rt, &rows);
+            append(&mut response, self.response, &rows);
+            response.iter_mut().for_each(|own| *own = index(*own));
+            for &place in &places {
+                if let [only] = &sets[..] {
+                    append(&mut values, &columns[only[place]].1, &rows);
+                } else {
+                    values.extend(
+                        response
+                            .iter()
+                            .zip(rows.start..)
+                            .map(|(&own, row)| cell(&columns[source(place, own)].1, row.min(rows.end - 1))),
+                    );
+                }
+            }
+            logs.resize(length, 0.0);
+            slopes.resize(if out.len() > 1 { length * places.len() } else { 0 }, 0.0);
+            let batch =
+                Batch { parameters: Columns::new(&values, &places, length), rt: &rt, response: &response };
+            self.observation.evaluate(
+                &batch,
+                Output { log_density: &mut logs, gradient: (out.len() > 1).then_some(&mut slopes) },
+            );
+            out[0][first..][..rows.len()].copy_from_slice(&logs[..rows.len()]);
+            for ((place, own), lane) in slopes.chunks(length).enumerate().cartesian_product(0..rows.len()) {
+                out[1 + source(place, response[lane])][first + lane] +=
+                    if logs[lane].is_finite() { own[lane] } else { f64::NAN };
+            }
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! A first model file for a data file.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -192,9 +193,24 @@ pub fn init(paths: &[impl AsRef<Path>]) -> Result<String> {
         &expected,
         find(&first, NAMES[0].1).map_or("subject", |at| &first.columns[at].name),
     )?;
+    // A stimulus says which response is right, so it is coded like the responses.
+    let codes = |at: usize| {
+        (0..table.len())
+            .map(|row| table.columns[at].text(row))
+            .unique()
+            .map(data::code)
+            .collect::<HashSet<_>>()
+    };
+    let responses = find(&table, NAMES[2].1).map(codes);
+    let suits = |role: &str, at: usize| {
+        role != "stimulus" || responses.as_ref().is_none_or(|own| !own.is_disjoint(&codes(at)))
+    };
+    let column = |role: &str, names: &[&str]| {
+        names.iter().filter_map(|&name| find(&table, &[name])).find(|&at| suits(role, at))
+    };
     let roles = NAMES
         .iter()
-        .filter_map(|(role, names)| Some((*role, &table.columns[find(&table, names)?])))
+        .filter_map(|(role, names)| Some((*role, &table.columns[column(role, names)?])))
         .collect_vec();
     let is_timed = roles.iter().any(|own| own.0 == "rt");
     let roles = roles

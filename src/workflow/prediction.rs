@@ -43,11 +43,13 @@ pub enum Horizon {
 }
 
 /// What to predict.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct PredictOptions {
     /// Where the subjects come from.
     pub origin: Origin,
     /// Which trials.
+    #[serde(skip)]
     pub horizon: Horizon,
     /// The number of simulated data sets.
     pub draws: usize,
@@ -91,6 +93,24 @@ pub struct Prediction {
 }
 
 impl Horizon {
+    /// From at most one of a number of trials ahead, a design, and a number to hold out.
+    pub fn new(
+        ahead: Option<usize>,
+        design: Option<Table>,
+        holdout: Option<usize>,
+        one_step: bool,
+    ) -> Result<Self> {
+        match (ahead, design, holdout, one_step) {
+            (None, None, Some(count), true) => Ok(Self::OneStep(count)),
+            (None, None, count, false) => Ok(count.map_or(Self::Fitted, Self::HeldOut)),
+            (Some(count), None, None, false) => Ok(Self::Ahead(count)),
+            (None, Some(design), None, false) => Ok(Self::Onward(design)),
+            _ => Err(error!(
+                "give at most one of `ahead`, `like` and `holdout`, and one step only with the last"
+            )),
+        }
+    }
+
     fn describe(&self, origin: Origin) -> String {
         match (self, origin) {
             (Self::Fitted, Origin::Posterior) => {

@@ -1,5 +1,6 @@
 //! The reports of a run, and of a comparison of runs.
 
+use std::borrow::Borrow;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -130,12 +131,22 @@ impl Comparison {
     /// A page on the comparison of these runs, with the predictions of each.
     pub fn report(
         &self,
-        runs: &[(String, Run)],
+        runs: &[(String, impl Borrow<Run>)],
         options: &PredictOptions,
         monitor: &dyn Monitor,
     ) -> Result<Report> {
+        let runs: Vec<(_, &Run)> = runs.iter().map(|(name, run)| (name, run.borrow())).collect();
+        // All get the conditions of the model that has the most, if their data have those columns.
+        let is_common =
+            |own: &Conditions| runs.iter().all(|(_, run)| Conditions::new(run.model(), &own.columns).is_ok());
+        let each = runs
+            .iter()
+            .filter_map(|(_, run)| Conditions::new(run.model(), &options.by).ok())
+            .filter(is_common);
+        let by = each.max_by_key(|own| own.names.len()).map_or_else(|| options.by.clone(), |own| own.columns);
+        let options = PredictOptions { by, ..options.clone() };
         let predictions: Vec<_> =
-            runs.iter().map(|(_, run)| run.predict(options, None, monitor)).try_collect()?;
+            runs.iter().map(|(_, run)| run.predict(&options, None, monitor)).try_collect()?;
         let panel = |label: &str, of: fn(&super::Compared) -> [f64; 2]| {
             let point = |(row, [value, error]): (usize, [f64; 2])| {
                 Point::within(row as f64, [value, error, value - 2.0 * error, value + 2.0 * error])

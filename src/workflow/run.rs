@@ -231,6 +231,12 @@ impl Run {
         Ok(loo)
     }
 
+    /// The terms of [`Run::loo`] in every draw, for other programs. Under walks, the draws are those of [`Run::paths`].
+    pub fn log_likelihood(&self) -> Result<Draws> {
+        self.check_density("a log likelihood")?;
+        evidence::log_likelihood(&self.model, self.paths().unwrap_or(&self.draws))
+    }
+
     /// Judges contrasts such as `B.accuracy - B.speed` or `mu[v.x] > 0`, in the names of the summary.
     pub fn hypotheses(&self, contrasts: &[impl AsRef<str>]) -> Result<Hypotheses> {
         let hypotheses = contrasts.iter().map(|own| Hypothesis::new(&self.model, &self.draws, own.as_ref()));

@@ -8,7 +8,7 @@ use crate::data::{CsvWriter, Table};
 use crate::draws::Variable;
 use crate::error::{Error, Result, error};
 use crate::math::random::Key;
-use crate::model::{Model, Values};
+use crate::model::{Model, ModelFile, Values};
 use crate::store::write_file;
 
 /// Simulated data, and what they came from.
@@ -25,6 +25,8 @@ pub struct Simulation {
     pub paths: Option<Table>,
     /// The arrays that had values drawn from the prior.
     pub drawn: Vec<String>,
+    /// What to know about how the design and the model were understood.
+    pub notes: Vec<String>,
 }
 
 /// Simulates every row of a model's table. Parameters that `values` leaves out are drawn from the prior.
@@ -61,7 +63,16 @@ pub fn simulate(model: &Model, values: &Values, seed: u64) -> Result<Simulation>
         states: model.layout.switches().then(states).transpose()?,
         paths: (!model.walks.is_empty()).then(paths).transpose()?,
         drawn,
+        notes: model.notes.clone(),
     })
+}
+
+impl super::Run {
+    /// Simulates a design from one draw of the posterior. Subjects that the run does not know come from its population.
+    pub fn simulate(&self, file: ModelFile, design: Table, seed: u64) -> Result<Simulation> {
+        let model = Model::for_design(file.like(self.model()), design)?;
+        simulate(&model, &self.random_values(seed).for_subjects_of(&model, self.model()), seed)
+    }
 }
 
 impl Simulation {

@@ -30,8 +30,10 @@ fn the_true_model_covers_its_data_and_a_wrong_one_does_not() {
     let coverage = |text: &str| {
         let options = PredictOptions { by: vec!["cue".into()], ..PredictOptions::default() };
         let found = fitted(text, data.clone()).predict(&options, None, &Silent).unwrap();
-        let plain: Vec<_> = found.checks.iter().filter(|own| own.against.is_none() && own.observed.is_some()).collect();
-        let [mmd, floor] = ["mmd", "mmd_floor"].map(|name| overall(&found, name).next().unwrap().predicted.unwrap().mean);
+        let plain: Vec<_> =
+            found.checks.iter().filter(|own| own.against.is_none() && own.observed.is_some()).collect();
+        let [mmd, floor] =
+            ["mmd", "mmd_floor"].map(|name| overall(&found, name).next().unwrap().predicted.unwrap().mean);
         (plain.iter().filter(|own| is_covered(own)).count() as f64 / plain.len() as f64, mmd / floor)
     };
     let (right, wrong) = (coverage(DDM), coverage(&DDM.replace("0 + cue", "1")));
@@ -45,7 +47,11 @@ fn forecasts_of_a_walk_are_those_of_the_kalman_filter() {
     let (mut mean, mut variance, mut held) = (0.0, 0.75f64, 0.0);
     for (trial, value) in data.cells("value").unwrap().map(|own| own.parse::<f64>().unwrap()).enumerate() {
         let (whole, surprise) = (variance + 1.25, value - mean);
-        held -= if trial < 30 { 0.0 } else { 0.5 * (surprise * surprise / whole + (std::f64::consts::TAU * whole).ln()) };
+        held -= if trial < 30 {
+            0.0
+        } else {
+            0.5 * (surprise * surprise / whole + (std::f64::consts::TAU * whole).ln())
+        };
         (mean, variance) = (mean + surprise * (whole - 1.0) / whole, (whole - 1.0) / whole);
     }
     let (run, mut written) = (fitted(text, data), Vec::new());
@@ -57,7 +63,10 @@ fn forecasts_of_a_walk_are_those_of_the_kalman_filter() {
     let last = rows(std::str::from_utf8(&written).unwrap()).into_iter().filter(|row| row["time"] == "48");
     let gaps: Vec<f64> = last.map(|row| row["value"].parse::<f64>().unwrap() - mean).collect();
     let [shift, square] = [1, 2].map(|power| gaps.iter().map(|own| own.powi(power)).sum::<f64>() / 4000.0);
-    assert!(gaps.len() == 4000 && shift.abs() < 0.15 && (square / (variance + 3.0) - 1.0).abs() < 0.1, "{shift} {square}");
+    assert!(
+        gaps.len() == 4000 && shift.abs() < 0.15 && (square / (variance + 3.0) - 1.0).abs() < 0.1,
+        "{shift} {square}"
+    );
 }
 
 #[test]
@@ -67,7 +76,9 @@ fn hidden_states_bring_the_autocorrelation_that_a_static_model_lacks() {
     let truth = [("v.direction", 1.5), ("a[1]", 0.7), ("a[2]", 2.5), ("t0", 0.3), ("stay", 0.96)];
     let data = simulate(&text, design(&["1"], 600), &truth, 1).data;
     let [switching, fixed] = [&text[..], static_ddm].map(|text| fitted(text, data.clone()));
-    let first_lag = |run: &Run| is_covered(overall(&predict(run, Horizon::Fitted, 200), "autocorrelation").next().unwrap());
+    let first_lag = |run: &Run| {
+        is_covered(overall(&predict(run, Horizon::Fitted, 200), "autocorrelation").next().unwrap())
+    };
     assert!(first_lag(&switching) && !first_lag(&fixed));
     let score = |run: &Run| predict(run, Horizon::OneStep(200), 200).log_predictive["1"];
     assert!(score(&switching) > score(&fixed) + 30.0);
@@ -77,7 +88,8 @@ fn hidden_states_bring_the_autocorrelation_that_a_static_model_lacks() {
 fn new_subjects_vary_more_than_known_ones() {
     let run = fitted(DDM, simulate(DDM, design(&["1", "2", "3"], 100), &TRUTH, 1).data);
     let spread = |origin: Origin| {
-        let found = run.predict(&PredictOptions { origin, ..PredictOptions::default() }, None, &Silent).unwrap();
+        let found =
+            run.predict(&PredictOptions { origin, ..PredictOptions::default() }, None, &Silent).unwrap();
         let own = overall(&found, "q50").next().unwrap().predicted.unwrap();
         own.upper - own.lower
     };
@@ -88,13 +100,19 @@ fn new_subjects_vary_more_than_known_ones() {
 #[test]
 fn a_fit_writes_its_report_and_names_stay_text() {
     let desk = Desk::new();
-    desk.write("model.toml", DDM).write("data.csv", csv(&simulate(DDM, design(&["<script>", "=1+1"], 80), &TRUTH, 1).data));
+    desk.write("model.toml", DDM)
+        .write("data.csv", csv(&simulate(DDM, design(&["<script>", "=1+1"], 80), &TRUTH, 1).data));
     assert!(desk.expect(0, "fit model.toml --data data.csv --out run").contains("report.html"));
     let page = desk.read("run/report.html");
     assert!(page.contains("Converged") && page.contains("&lt;script&gt;") && !page.contains("<script"));
-    assert!(!desk.read("run/figures/subjects.svg").contains("<script") && desk.read("run/figures/subjects.csv").contains(",'=1+1,"));
+    assert!(
+        !desk.read("run/figures/subjects.svg").contains("<script")
+            && desk.read("run/figures/subjects.csv").contains(",'=1+1,")
+    );
 
-    let forecast: Value = serde_json::from_str(&desk.expect(0, "predict run --ahead 5 --draws 3 --out ahead.csv --json")).unwrap();
+    let forecast: Value =
+        serde_json::from_str(&desk.expect(0, "predict run --ahead 5 --draws 3 --out ahead.csv --json"))
+            .unwrap();
     assert!(forecast["fitted"]["=1+1"] == 80 && rows(&desk.read("ahead.csv")).len() == 3 * 2 * 5);
     for (arguments, message) in [
         ("predict run --out ahead.csv", "exists"),

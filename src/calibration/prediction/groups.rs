@@ -15,6 +15,7 @@ const COVARIATE_BINS: usize = 12;
 /// The combinations of some columns' levels.
 #[derive(Debug, Clone)]
 pub struct Conditions {
+    pub columns: Vec<String>,
     /// One empty name if there are no columns.
     pub names: Vec<String>,
     pub of_row: Vec<usize>,
@@ -34,7 +35,11 @@ impl Conditions {
             level.map_or("(none)".into(), |at| factor.levels[at as usize].clone())
         };
         let names = distinct.iter().map(|key| key.iter().zip(&factors).map(level).join(", ")).collect();
-        Ok(Self { names, of_row: keys.iter().filter_map(|key| distinct.get_index_of(key)).collect() })
+        Ok(Self {
+            columns: columns.iter().map(ToString::to_string).collect(),
+            names,
+            of_row: keys.iter().filter_map(|key| distinct.get_index_of(key)).collect(),
+        })
     }
 
     /// By default the columns are the model's factors, as far as they give few conditions, or else one named `condition`.

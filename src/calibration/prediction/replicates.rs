@@ -16,7 +16,8 @@ const MOST_TRIES: usize = 200;
 const PARTICLES: usize = 128;
 
 /// Where the parameters of simulated subjects come from.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Origin {

@@ -42,7 +42,8 @@ const CHECKS: f64 = 20.0;
 const CHECKPOINT: f64 = 60.0;
 
 /// The settings of training. The defaults need no tuning.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct TrainOptions {
     /// The time to train for; by default five minutes.
     pub minutes: Option<f64>,

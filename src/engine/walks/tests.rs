@@ -26,7 +26,7 @@ fn features(model: &Model, state: &State) -> Vec<f64> {
 }
 
 /// The largest gap between the prior and the chain, in Monte Carlo errors. A `stale` chain sweeps under its last data.
-fn geweke(parameters: &str, dynamics: &str, subjects: usize, stale: bool) -> f64 {
+fn geweke(parameters: &str, dynamics: &str, subjects: usize, sweeps: usize, stale: bool) -> f64 {
     let text = format!(
         "family = 'gaussian'\nparameters = {{ {parameters} }}\ndynamics = [{dynamics}]\n[population]\n{}",
         if subjects > 1 { "covariance = 'diagonal'\nsd = 'gamma(9, rate = 30)'" } else { "" }
@@ -39,7 +39,7 @@ fn geweke(parameters: &str, dynamics: &str, subjects: usize, stale: bool) -> f64
         let state = from_prior(draw);
         features(&with_data(&state, key.named("direct").branch(draw)), &state)
     };
-    let direct = (0..SWEEPS).map(joint).collect_vec();
+    let direct = (0..sweeps).map(joint).collect_vec();
 
     let setup = Setup {
         model: &first,
@@ -57,23 +57,29 @@ fn geweke(parameters: &str, dynamics: &str, subjects: usize, stale: bool) -> f64
             .unwrap();
         features(&model, &chain.state(&model))
     };
-    largest_gap(&direct, &(0..SWEEPS).map(sweep).collect_vec())
+    largest_gap(&direct, &(0..sweeps).map(sweep).collect_vec())
 }
 
 const BOUNDED: &str = "mean = { prior = 'normal(0.3, 1)', bounds = [-1, 1.5] }, sd = 1";
 const BOTH: &str = "mean = { prior = 'normal(0, 1)' }, sd = { prior = 'normal(0, 0.3)', bounds = [0.5, 3] }";
 
 fn assert_exact(parameters: &str, dynamics: &str, subjects: usize) {
+    assert_exact_over(parameters, dynamics, subjects, SWEEPS);
+}
+
+fn assert_exact_over(parameters: &str, dynamics: &str, subjects: usize, sweeps: usize) {
     // Threads would only pass these tiny jobs back and forth.
     let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-    let gap = pool.install(|| geweke(parameters, dynamics, subjects, false));
+    let gap = pool.install(|| geweke(parameters, dynamics, subjects, sweeps, false));
     assert!(gap < 4.0, "{gap}: {dynamics}");
 }
 
 #[test]
 fn random_walks_keep_their_prior() {
     assert_exact(BOUNDED, "{ kind = 'random_walk', sd = 'half_normal(0.6)', edge = 'clip' }", 1);
-    assert_exact(BOTH, "{ kind = 'random_walk', sd = 'half_normal(0.3)', trend = 'normal(0, 0.1)' }", 1);
+    // A trend mixes so slowly that a short chain understates its own Monte Carlo error.
+    let trend = "{ kind = 'random_walk', sd = 'half_normal(0.3)', trend = 'normal(0, 0.1)' }";
+    assert_exact_over(BOTH, trend, 1, 100_000);
     assert_exact(BOTH, "{ kind = 'random_walk', parameters = 'mean', sd = 'gamma(4, rate = 12)' }", 2);
     assert_exact(BOUNDED, "{ kind = 'random_walk', sd = 'half_normal(0.6)' }", 1);
 }
@@ -107,5 +113,5 @@ fn paths_that_revert_keep_their_prior() {
 
 #[test]
 fn a_sweep_that_ignores_the_data_fails() {
-    assert!(geweke(BOUNDED, "{ kind = 'random_walk', sd = 'half_normal(0.6)' }", 1, true) > 4.0);
+    assert!(geweke(BOUNDED, "{ kind = 'random_walk', sd = 'half_normal(0.6)' }", 1, SWEEPS, true) > 4.0);
 }

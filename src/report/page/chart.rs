@@ -88,8 +88,8 @@ impl Frame {
             .map(|own| [own.x, own.lower])
             .chain(ranged.iter().rev().map(|own| [own.x, own.upper]));
         let whiskers = ranged.iter().flat_map(|own| [[own.x, own.lower], [own.x, own.upper], [f64::NAN; 2]]);
-        html! { @match layer.mark {
-            Mark::Line | Mark::Dashed => {
+        html! { @match if points.len() == 1 && layer.mark == Mark::Line { Mark::Points } else { layer.mark } {
+                Mark::Line | Mark::Dashed => {
                 @if !ranged.is_empty() { path d=(self.path(band, "", 0.0)) fill=(colour) fill-opacity="0.2" {} }
                 path d=(centres("")) fill="none" stroke=(colour) stroke-width="1.3" stroke-dasharray=[(layer.mark == Mark::Dashed).then_some("4 3")] {}
             },
@@ -97,7 +97,7 @@ impl Frame {
                 @if !ranged.is_empty() { path d=(self.path(whiskers, "", nudge)) fill="none" stroke=(colour) stroke-width="1.3" {} }
                 path d=(centres("h0")) stroke=(colour) stroke-width=(if points.len() > 30 && ranged.is_empty() { "3.4" } else { "5" }) {}
             },
-            Mark::Cloud => path d=(centres("h0")) stroke=(colour) stroke-width="2.6" stroke-opacity="0.5" {},
+            Mark::Cloud => path d=(centres("h0")) stroke=(colour) stroke-width=(if points.len() > 120 { "2.8" } else { "4" }) stroke-opacity="0.6" {},
             Mark::Shade => @for own in &points {
                 @let [left, right] = [own.lower, own.upper].map(|end| tenth(self.along(0, end).clamp(across.low, across.high)));
                 rect x=(left) y=(tenth(down.low)) width=(tenth(right - left)) height=(tenth(down.width())) fill=(colour) fill-opacity="0.13" {}
@@ -281,7 +281,7 @@ impl<'a> Layout<'a> {
                 @for (x, label) in along.iter().filter(is_whole) { (lines(std::slice::from_ref(label), [*x, bottom + LEADING + 3.0], "middle", false)) }
                 @for (y, label) in &up { (lines(std::slice::from_ref(label), [left - 6.0, y + 0.3 * SIZE], "end", false)) }
             }
-            @if !is_sideways && (at.is_multiple_of(self.columns) || self.panels[at - 1].axes[1] != panel.axes[1]) {
+            @if !is_sideways && (at.is_multiple_of(self.columns) || panel.title.is_empty() || self.panels[at - 1].axes[1] != panel.axes[1]) {
                 (lines(&wrap(&panel.axes[1], down), [left - self.margin + SIZE + 2.0, top + 0.5 * down], "middle", true))
             }
             @for (name, share) in self.rows.iter().zip(&frame.rows).filter(|_| at.is_multiple_of(self.columns)) {

@@ -53,6 +53,11 @@ pub struct Report {
     pub(crate) parts: Vec<Part>,
 }
 
+/// What is in back quotes is code.
+fn paragraph(text: &str) -> Markup {
+    html! { p { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } } }
+}
+
 fn table(grid: &Grid) -> Markup {
     let used: Vec<_> = (0..grid.rows[0].len())
         .filter(|&at| grid.rows[1..].iter().any(|row| row.get(at).is_some_and(|own| !own.is_empty())))
@@ -97,11 +102,11 @@ impl Report {
                 }
                 body {
                     h1 { (self.title) }
-                    div.verdict.doubt[!self.is_sound] { @for line in &self.verdict { p { (line) } } }
+                    div.verdict.doubt[!self.is_sound] { @for line in &self.verdict { (paragraph(line)) } }
                     @for part in &self.parts {
                         @match part {
                             Part::Heading(text) => h2 { (text) },
-                            Part::Text(text) => p { (text) },
+                            Part::Text(text) => (paragraph(text)),
                             Part::Table(grid) => (table(grid)),
                             Part::Figure(own) => figure id=(own.name) {
                                 figcaption {

@@ -48,7 +48,7 @@ fn expected(label: &str, ink: usize, checks: &[&Check]) -> Layer {
 
 /// A model's checks, and its words for them.
 struct Checks<'a> {
-    all: &'a [Check],
+    all: Vec<&'a Check>,
     /// `RT`, or what a series has, and the same with its unit.
     number: &'static str,
     axis: &'static str,
@@ -61,7 +61,17 @@ impl<'a> Checks<'a> {
     fn new(model: &Model, all: &'a [Check], prefix: &'a str, fitted: &'a IndexMap<String, usize>) -> Self {
         let (number, axis) =
             model.observation.structure().measure().map_or(("RT", "RT (s)"), |own| (own.role(), own.role()));
-        Self { all, number, axis, prefix, fitted }
+        let is_common =
+            |own: &Check| own.observed > Some(0.0) || own.predicted.is_some_and(|own| own.mean > 0.01);
+        let has_omissions =
+            all.iter().any(|own| own.statistic == "omissions" && own.against.is_none() && is_common(own));
+        Self {
+            all: all.iter().filter(|own| has_omissions || own.statistic != "omissions").collect(),
+            number,
+            axis,
+            prefix,
+            fitted,
+        }
     }
 
     fn select(
@@ -72,6 +82,7 @@ impl<'a> Checks<'a> {
     ) -> Vec<&'a Check> {
         self.all
             .iter()
+            .copied()
             .filter(|own| {
                 own.against.as_deref() == against && own.subject.is_some() == by_subject && keep(own)
             })
@@ -265,7 +276,8 @@ impl<'a> Checks<'a> {
             own.against.as_deref().is_some_and(|name| ![TRIAL, "lag"].contains(&name))
                 && own.statistic != "density"
         };
-        let panels = grouped(self.all.iter().filter(is_covariate), |own| text(&own.against)).into_iter();
+        let panels =
+            grouped(self.all.iter().copied().filter(is_covariate), |own| text(&own.against)).into_iter();
         let panels = panels.flat_map(|(name, own)| {
             self.panels(
                 own,

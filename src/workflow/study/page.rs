@@ -72,7 +72,8 @@ fn calibration(own: &Calibration, folder: &Folder) -> Result<Vec<Figure>> {
         .into_iter()
         .sorted_by(|a, b| a.0.cmp(&b.0))
         .collect_vec();
-    let measures: [(&str, fn(&Quantity) -> Option<f64>); 3] = [
+    type Reading = fn(&Quantity) -> Option<f64>;
+    let measures: [(&str, Reading); 3] = [
         ("R²", |own| Some(own.recovery?.r2)),
         ("contraction", |own| Some(own.recovery?.contraction)),
         ("95% coverage", |own| own.coverage[2]),
@@ -252,9 +253,18 @@ pub fn report_study(path: &Path) -> Result<Report> {
         }
         Findings::Benchmark(own) => {
             let next = "figures near their noise floors mean that the estimator is as good as exact; for others, train for longer";
+            let errors =
+                own.parameters.iter().filter_map(|own| Some((&own.name, own.scores.get(&Measure::Error)?)));
+            let worst = errors.max_by(|a, b| a.1.value.total_cmp(&b.1.value));
+            let worst = worst.map(|(name, own)| {
+                format!(
+                    "The mean of `{name}` is furthest off, by {:.2} ({:.2}) exact SDs.",
+                    own.value, own.floor
+                )
+            });
             (
                 "A benchmark",
-                format!("{} {}", own.verdict(), own.costs),
+                format!("{} {} {}", own.verdict(), worst.unwrap_or_default(), own.costs),
                 &own.troubles,
                 own.grid(),
                 agreement(own, &folder)?,

@@ -1,0 +1,7 @@
+from typing import Any
+
+VERSION: str
+
+class Error(ValueError): ...
+
+def __getattr__(name: str) -> Any: ...
