@@ -7,34 +7,22 @@ means. driftwalk's CPU time is that of the whole process: reading, search, warm-
 """
 
 import argparse
+import io
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
 
-ROOT = Path(__file__).resolve().parent.parent
+import msgpack
+from usage import BINARY, QUIET, ROOT, Usage, build, run
+
 PEERS = ROOT / "benches" / "peers"
-# The peers draw no figures.
-QUIET = ["--overwrite", "--no-report"]
-BINARY = ROOT / "target" / "release" / "driftwalk"
 ONE_CORE = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
-
-
-@dataclass
-class Usage:
-    """What a finished process printed and used."""
-
-    output: str
-    cpu: float
-    wall: float
-    megabytes: float
 
 
 @dataclass
@@ -45,19 +33,6 @@ class Row:
     ours: str
     theirs: str = ""
     ratio: float | None = None
-
-
-def run(*command: object) -> Usage:
-    """Run a command that may end with status 3, driftwalk's word for too few draws."""
-    started = time.perf_counter()
-    with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, cwd=ROOT) as process:
-        assert process.stdout is not None
-        output = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3):
-        sys.exit(f"failed: {command}")
-    wall = time.perf_counter() - started
-    return Usage(output, usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024)
 
 
 def figure(pattern: str, usage: Usage) -> float:
@@ -73,9 +48,6 @@ class Bench:
 
     def __init__(self, data: Path, scratch: Path) -> None:
         self.data, self.scratch = data, scratch
-        build = run("cargo", "build", "--release", "--bins", "--bench", "kernels", "--message-format=json")
-        artifacts = (json.loads(line) for line in build.output.splitlines())
-        self.kernels = next(a["executable"] for a in artifacts if a.get("target", {}).get("name") == "kernels")
 
     def fit(self, model: str, *options: object, pinned: bool = True) -> tuple[Usage, dict]:
         """Fit an example model, and return its summary too."""
@@ -100,10 +72,11 @@ class Bench:
 
     def gradients(self) -> Iterator[Row]:
         """One gradient of all trials, as the median of three turns each."""
+        kernels = build("kernels")
         for model, peer in [("lba_static", "m1"), ("lba_switching", "m2")]:
             ours, theirs = [], []
             for _ in range(3):
-                timed = run(*ONE_CORE, self.kernels, f"examples/{model}.toml", self.data)
+                timed = run(*ONE_CORE, kernels, f"examples/{model}.toml", self.data)
                 ours.append(json.loads(timed.output)["gradient_microseconds"])
                 theirs.append(figure("microseconds per gradient", self.jax(peer)))
             a, b = median(ours), median(theirs)
@@ -147,7 +120,8 @@ class Bench:
             usage = run(*ONE_CORE, BINARY, "fit", model, "--data", trials, "--out", out, *options)
             summary = json.loads(run(BINARY, "summary", out, "--json").output)
             ess = min(p["ess_bulk"] for p in summary["parameters"] if not p["name"].startswith(("average.", "last.")))
-            sweeps = json.loads((out / "checkpoint.json").read_text())[0]["subjects"][0]["walker"]["age"]
+            _, (_, standing), *_ = msgpack.Unpacker(io.BytesIO((out / "checkpoint.msgpack").read_bytes()[:-4]))
+            sweeps = standing["workers"][0]["chain"]["subjects"][0]["walker"]["age"]
             figures.append((ess / usage.cpu, f"{1e3 * usage.cpu / sweeps:.2f} ms, {usage.megabytes:.0f} MB"))
         options = [
             "--trials",

@@ -17,8 +17,7 @@ import numpy as np
 import pandas as pd
 from hddm_wfpt import wfpt
 from ssms.basic_simulators.simulator import simulator
-
-ROOT = Path(__file__).resolve().parent.parent
+from usage import BINARY, QUIET, ROOT
 
 
 def in_turn(job: str, turns: int, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
@@ -38,17 +37,7 @@ def main() -> None:
     model, data = ROOT / "examples" / "lba_static.toml", Path(os.environ["DRIFTWALK_DATA"]) / "forstmann2008.csv"
     frame = pd.read_csv(data)
     with tempfile.TemporaryDirectory() as out:
-        command: list[str | Path] = [
-            ROOT / "target/release/driftwalk",
-            "fit",
-            model,
-            "--data",
-            data,
-            "--out",
-            out,
-            "--overwrite",
-            "--no-report",
-        ]
+        command: list[str | Path] = [BINARY, "fit", model, "--data", data, "--out", out, *QUIET]
         in_turn(
             "A fit from a data frame, against the command",
             10,

@@ -76,7 +76,7 @@ pub use report::{Headline, Mode, ParameterSummary, Stretch, Summary};
 pub use store::Destination;
 pub use workflow::{
     Arrays, Benchmark, Calibration, Classification, Classified, Compared, Comparison, Costs, Demo, Densities,
-    Findings, Horizon, Hypotheses, Imported, PredictOptions, Prediction, Run, Shard, Simulation, Source,
-    Study, Troubles, Weighed, compare, demo, densities, distributions, fit, fit_with, init, is_study,
-    load_model, merge, report_study, simulate, train,
+    Findings, Horizon, Hypotheses, Imported, PredictOptions, Prediction, ResumeOptions, Resumed, Run, Shard,
+    Simulation, Source, Study, Troubles, Weighed, compare, demo, densities, distributions, fit, fit_into,
+    fit_with, init, is_study, load_model, merge, report_study, resume, simulate, train,
 };

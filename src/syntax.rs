@@ -58,7 +58,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn expected(&self, what: &str) -> crate::Error {
+    fn expected(&self, what: &str) -> crate::error::Error {
         match self.rest.trim() {
             "" => error!("expected {what} at the end"),
             rest => error!("expected {what} at `{rest}`"),

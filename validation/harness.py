@@ -13,6 +13,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 NOT_CONVERGED = 3
+BINARY = os.environ.get("DRIFTWALK", str(ROOT / "target" / "release" / "driftwalk"))
 
 
 def data(name: str) -> Path:
@@ -37,8 +38,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
 
 def run(*arguments: object, strict: bool = False) -> str:
     """Run driftwalk, and return what it prints. Unless `strict`, a fit that does not converge is no error."""
-    binary = os.environ.get("DRIFTWALK", str(ROOT / "target" / "release" / "driftwalk"))
-    result = subprocess.run([binary, *map(str, arguments)], capture_output=True, text=True, check=False)
+    result = subprocess.run([BINARY, *map(str, arguments)], capture_output=True, text=True, check=False)
     if result.returncode not in (0, 0 if strict else NOT_CONVERGED):
         raise SystemExit(result.stderr)
     return result.stdout

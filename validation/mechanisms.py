@@ -75,9 +75,7 @@ def duration(folder: Path) -> bool:
             for row in (row for row in means if number == 6 and row["experiment"] == str(experiment)):
                 mean = summary["parameters"][f"mu[{PUBLISHED_NAMES[row['parameter']]}]"]["mean"]
                 results.append(float(row["hdi_lower"]) <= mean <= float(row["hdi_upper"]))
-                print(
-                    f"Exp. {experiment}, {row['parameter']}: {mean:.4g} ({row['hdi_lower']} to {row['hdi_upper']})"
-                )
+                print(f"Exp. {experiment}, {row['parameter']}: {mean:.4g} ({row['hdi_lower']} to {row['hdi_upper']})")
     table(["Model", "Experiment 1: elpd (published)", "Fit", "Experiment 2", "Fit"], rows)
     print(f"All fits took {seconds:.0f} s")
     return all(results) and seconds <= 600

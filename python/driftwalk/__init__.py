@@ -2,7 +2,7 @@
 
 from . import _native
 from ._arrays import add_family, log_density, log_density_gradient, sample
-from ._fitting import Simulation, check, compare, demo, fit, fit_each, init, simulate
+from ._fitting import Simulation, check, compare, demo, fit, fit_each, init, resume, simulate
 from ._inputs import Model
 from ._native import Error
 from ._networks import Network, train
@@ -33,6 +33,7 @@ __all__ = [
     "log_density_gradient",
     "merge",
     "report_study",
+    "resume",
     "sample",
     "simulate",
     "train",

@@ -12,6 +12,7 @@ import pandas as pd
 
 from . import _native
 from ._inputs import Data, Model, ModelLike, PathLike, bar, dumps, table
+from ._networks import Network
 from ._results import Result, checked, read_csv
 from ._run import EvidenceOptions, Run
 
@@ -38,6 +39,15 @@ class FitOptions(TypedDict, total=False):
     minutes: float
 
 
+class ResumeOptions(TypedDict, total=False):
+    """The options of `driftwalk resume`."""
+
+    draws: int
+    converge: bool
+    minutes: float
+    threads: int
+
+
 def check(model: ModelLike, data: Data) -> Result:
     """What was read, the design and every prior."""
     return Result((_native.check(Model(model).spec, table(data)), "{}"))
@@ -58,10 +68,7 @@ def fitted(
 ) -> Run:
     """Fit, and save if there is a folder."""
     with bar(progress) as show:
-        run = Run(_native.fit(model, data, network, out and (out, overwrite), options, show))
-    if out:
-        run.save(out, overwrite=overwrite)
-    return run
+        return Run(_native.fit(model, data, network, out and (out, overwrite), options, show), out and out.absolute())
 
 
 def fit(
@@ -78,6 +85,17 @@ def fit(
     run = fitted(
         Model(model).spec, table(data), estimator, Path(out) if out else None, overwrite, dumps(options), progress
     )
+    run._warn()
+    return run
+
+
+def resume(folder: PathLike, *, progress: bool | None = None, **options: Unpack[ResumeOptions]) -> Run | Network:
+    """Go on with a `fit` or a `train` into this folder that was stopped, or extend a finished run."""
+    with bar(progress) as show:
+        native = _native.resume(folder, dumps(options), show)
+    if native is None:
+        return Network(folder)
+    run = Run(native, Path(folder).absolute())
     run._warn()
     return run
 

@@ -16,7 +16,7 @@ mod _native {
     #[pymodule_export]
     use crate::family::add_family;
     #[pymodule_export]
-    use crate::runs::{Run, check, compare, demo, fit, init, simulate};
+    use crate::runs::{Run, check, compare, demo, fit, init, resume, simulate};
     #[pymodule_export]
     use crate::studies::{classify, describe_network, merge, report_study, study, train};
 

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use driftwalk::{Destination, Draws, Horizon, Model, Network, PredictOptions, Result, Stretch, Values};
+use driftwalk::{
+    Destination, Draws, Horizon, Model, Network, PredictOptions, Result, Resumed, Stretch, Values,
+};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
@@ -142,7 +144,6 @@ pub fn init(py: Python<'_>, data: Vec<PathBuf>) -> PyResult<String> {
     watched(py, None, move |_| driftwalk::init(&data))
 }
 
-/// A folder is only claimed here, so that a bad one costs no work.
 #[pyfunction]
 pub fn fit(
     py: Python<'_>,
@@ -155,19 +156,41 @@ pub fn fit(
 ) -> PyResult<Run> {
     watched(py, Some(show), move |watch| {
         let (model, options) = (model.join(data)?, parsed(&options)?);
-        out.map(|(folder, overwrite)| Destination::claim(&folder, overwrite)).transpose()?;
-        let run = match network {
-            Some(folder) => driftwalk::fit_with(model, &Network::open(&folder)?, &options),
-            None => driftwalk::fit(model, &options, watch),
+        let run = match (network.as_deref().map(Network::open).transpose()?, out) {
+            (network, Some((folder, overwrite))) => driftwalk::fit_into(
+                model,
+                network.as_ref(),
+                &options,
+                Destination::claim(&folder, overwrite)?,
+                watch,
+            ),
+            (Some(network), None) => driftwalk::fit_with(model, &network, &options),
+            (None, None) => driftwalk::fit(model, &options, watch),
         };
         Ok(Run(run?.into()))
+    })
+}
+
+/// The run, unless the folder is a network's.
+#[pyfunction]
+pub fn resume(
+    py: Python<'_>,
+    folder: PathBuf,
+    options: String,
+    show: &Bound<'_, PyAny>,
+) -> PyResult<Option<Run>> {
+    watched(py, Some(show), move |watch| {
+        match driftwalk::resume(&folder, &parsed(&options)?, &families(), watch)? {
+            Resumed::Run(run) => Ok(Some(Run(run.into()))),
+            Resumed::Network(_) => Ok(None),
+        }
     })
 }
 
 #[pyfunction]
 pub fn demo(py: Python<'_>, options: String, show: &Bound<'_, PyAny>) -> PyResult<(String, Run)> {
     watched(py, Some(show), move |watch| {
-        driftwalk::demo(&parsed(&options)?, watch).map(|own| (own.to_string(), Run(own.run.into())))
+        driftwalk::demo(&parsed(&options)?, None, watch).map(|own| (own.to_string(), Run(own.run.into())))
     })
 }
 

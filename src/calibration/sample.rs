@@ -58,7 +58,7 @@ impl Sample {
 
     /// Numbers each draw's states by a rule that looks at that draw alone, so that no quantity depends on the labels.
     #[must_use]
-    pub fn label_free(self, model: &Model, stream: &mut crate::Stream) -> Self {
+    pub fn label_free(self, model: &Model, stream: &mut crate::math::random::Stream) -> Self {
         let Some(rows) = self.rows(model).filter(|_| model.layout.switches()) else { return self };
         let ordered = |row: Vec<f64>| {
             model.state_of(&row, stream).map_or(row, |state| model.record(&model.in_order(state)))

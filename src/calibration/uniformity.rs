@@ -92,7 +92,8 @@ fn p_value(tails: &[Vec<f64>], threshold: f64) -> f64 {
 
 /// The band that so many uniform numbers leave with at most this probability.
 pub fn band(total: usize, level: f64) -> Vec<Band> {
-    let (tails, mut bracket) = (tails(total), crate::Interval::new((level / 50.0).ln(), level.ln()));
+    let (tails, mut bracket) =
+        (tails(total), crate::math::interval::Interval::new((level / 50.0).ln(), level.ln()));
     for _ in 0..20 {
         let middle = bracket.at(0.5);
         *(if p_value(&tails, middle.exp()) < level { &mut bracket.low } else { &mut bracket.high }) = middle;

@@ -6,14 +6,14 @@ use clap::{Args, Parser, Subcommand};
 
 use super::predicting::Predicting;
 use super::studying::{Keeping, Studying};
-use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric, TrainOptions};
+use crate::{Engine, Estimator, EvidenceOptions, FitOptions, Metric, ResumeOptions, TrainOptions};
 
 /// Bayesian models of choices and response times whose parameters change over time.
 #[derive(Parser)]
 #[command(
     name = "driftwalk",
     version,
-    after_help = "Exit status: 0 done, 2 bad input, 3 ran but did not converge."
+    after_help = "Exit status: 0 done, 2 bad input, 3 ran but did not converge, 130 stopped."
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -54,6 +54,8 @@ pub enum Command {
         #[command(flatten)]
         fitting: Fitting,
     },
+    /// Go on with a fit or a training that was stopped, or extend a finished run
+    Resume(Resuming),
     /// Train a network on a model's simulations, or on several models' to tell them apart
     Train(Teaching),
     /// Show a run's verdict and estimates
@@ -227,6 +229,34 @@ impl Fitting {
     pub fn options(&self) -> FitOptions {
         let &Self { engine, metric, seed, threads, chains, warmup, draws, minutes, .. } = self;
         FitOptions { engine, metric, seed, threads, chains, warmup, draws, minutes }
+    }
+}
+
+#[derive(Args)]
+pub struct Resuming {
+    /// The folder of the run or the network
+    pub folder: PathBuf,
+    /// Run until each chain has this many draws in all
+    #[arg(long, value_name = "N")]
+    draws: Option<usize>,
+    /// Run until converged, though the fit was of a fixed length
+    #[arg(long, conflicts_with = "draws")]
+    converge: bool,
+    /// A fit's time limit, from now [default: as it was]
+    #[arg(long, value_name = "M")]
+    minutes: Option<f64>,
+    /// Threads [default: as they were]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// Write no report
+    #[arg(long)]
+    pub no_report: bool,
+}
+
+impl Resuming {
+    pub fn options(&self) -> ResumeOptions {
+        let &Self { draws, converge, minutes, threads, .. } = self;
+        ResumeOptions { draws, converge, minutes, threads }
     }
 }
 

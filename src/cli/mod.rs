@@ -1,6 +1,7 @@
 //! The command line: arguments and printing only.
 
 mod arguments;
+mod fitting;
 mod predicting;
 mod progress;
 mod studying;
@@ -10,12 +11,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 
-use self::arguments::{Arguments, Command, Fitting, Simulating, Teaching};
-use self::progress::Bar;
+use self::arguments::{Arguments, Command, Simulating};
 use crate::error::{error, list};
-use crate::{
-    Destination, Families, Findings, Model, ModelFile, Network, Result, Run, Stretch, Summary, Table, Values,
-};
+use crate::{Families, Findings, Model, ModelFile, Network, Result, Run, Stretch, Summary, Table, Values};
 
 const BAD_INPUT: u8 = 2;
 const NOT_CONVERGED: u8 = 3;
@@ -70,18 +68,12 @@ fn warn_unless_sound(summary: &Summary) {
 
 fn execute(command: Command, families: &Families) -> Result<u8> {
     let (mut out, mut exit) = (BufWriter::new(io::stdout()), 0);
+    let mut end = |(text, status): (String, u8)| {
+        exit = status;
+        write!(out, "{text}")
+    };
     let written = match command {
-        Command::Demo { out: folder, fitting } => {
-            let temporary =
-                || tempfile::Builder::new().prefix("driftwalk-demo-").tempdir().map(tempfile::TempDir::keep);
-            let folder = folder
-                .map_or_else(temporary, Ok)
-                .map_err(|cause| error!("cannot make a temporary folder: {cause}"))?;
-            let destination = Destination::claim(&folder, fitting.overwrite)?;
-            let demo = crate::demo(&fitting.options(), &Bar::new())?;
-            exit = status(demo.run.summary().converged);
-            write!(out, "{demo}{}", keep(&demo.run, destination, &folder, &fitting)?)
-        }
+        Command::Demo { out: folder, fitting } => end(fitting::demo(folder, &fitting)?),
         Command::Init { data, out: None } => write!(out, "{}", crate::init(&data)?),
         Command::Init { data, out: Some(path) } => {
             let (text, failed) = (crate::init(&data)?, crate::Error::file("write", &path));
@@ -92,23 +84,10 @@ fn execute(command: Command, families: &Families) -> Result<u8> {
         }
         Command::Check(study) => write!(out, "{}", crate::load_model(&study.model, &study.data, families)?),
         Command::Fit { study, out: folder, estimator, fitting } => {
-            let model = crate::load_model(&study.model, &study.data, families)?;
-            let destination = Destination::claim(&folder, fitting.overwrite)?;
-            let run = match estimator {
-                Some(network) => crate::fit_with(model, &Network::open(&network)?, &fitting.options())?,
-                None => crate::fit(model, &fitting.options(), &Bar::new())?,
-            };
-            let places = keep(&run, destination, &folder, &fitting)?;
-            exit = status(run.summary().converged);
-            if !run.summary().converged {
-                let fault = if run.summary().approximate { "cannot be trusted" } else { "did not converge" };
-                remark(&format!("warning: the fit {fault}; its draws are kept"));
-            }
-            write!(out, "{}{places}", run.summary())
+            end(fitting::fit(&study, &folder, estimator.as_deref(), &fitting, families)?)
         }
-        Command::Train(teaching) => {
-            writeln!(out, "{}The network is in {}", train(&teaching, families)?, teaching.out.display())
-        }
+        Command::Resume(resuming) => end(fitting::resume(&resuming, families)?),
+        Command::Train(teaching) => end(fitting::train(&teaching, families)?),
         Command::Summary { run, json, all } => match Run::open_summary(&run)? {
             summary if all => write!(out, "{summary}\nEvery parameter\n{}", summary.full_table()),
             summary => show(&mut out, &summary, json),
@@ -193,24 +172,6 @@ fn execute(command: Command, families: &Families) -> Result<u8> {
     printed(written.and_then(|()| out.flush())).map(|()| exit)
 }
 
-/// Saves a run with its report, and says where they are. A report that fails costs no run.
-fn keep(run: &Run, destination: Destination, folder: &Path, fitting: &Fitting) -> Result<String> {
-    run.save(destination)?;
-    let report = || {
-        crate::workflow::on_threads(fitting.options().threads, || {
-            run.report(&run.report_options(), &crate::Silent)?.save(folder)
-        })
-    };
-    let page = (!fitting.no_report).then(report).and_then(|own| {
-        own.inspect_err(|error| remark(&format!("warning: there is no report: {error}"))).ok()
-    });
-    Ok(format!(
-        "\nThe run is in {}\n{}",
-        folder.display(),
-        page.map(|own| format!("The report is {}\n", own.display())).unwrap_or_default()
-    ))
-}
-
 fn open_runs(folders: &[PathBuf], families: &Families) -> Result<Vec<(String, Run)>> {
     folders.iter().map(|folder| Ok((folder.display().to_string(), Run::open(folder, families)?))).collect()
 }
@@ -228,16 +189,6 @@ fn named_models(paths: &[PathBuf], families: &Families) -> Result<Vec<(String, M
 
 fn read_for(files: &[(String, ModelFile)], path: &Path) -> Result<Table> {
     Table::read(path, &files.iter().flat_map(|(_, file)| file.column_names()).collect::<Vec<_>>())
-}
-
-fn train(arguments: &Teaching, families: &Families) -> Result<Network> {
-    let (files, options) = (named_models(&arguments.models, families)?, arguments.options());
-    let design = match &arguments.like {
-        Some(path) => read_for(&files, path)?,
-        None => files[0].1.training_design(options.seed)?,
-    };
-    let destination = Destination::claim_for_network(&arguments.out, arguments.overwrite)?;
-    crate::train(&files, &design, &options, Some(destination), &Bar::new())
 }
 
 fn simulate(arguments: &Simulating, families: &Families) -> Result<String> {

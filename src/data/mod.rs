@@ -13,6 +13,7 @@ mod write;
 
 pub(crate) use cell::code;
 pub(crate) use limits::{Deadline, Ewma};
+pub(crate) use read::MOST_ROWS;
 pub(crate) use responses::{Stimulus, boundary_pair};
 pub(crate) use roles::{Levels, Needs, Roles, Setting};
 pub use series::Measure;

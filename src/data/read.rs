@@ -11,6 +11,7 @@ use crate::error::{Error, Result, error, list};
 
 const LARGEST_FILE: u64 = 1 << 30;
 const MOST_COLUMNS: usize = 2000;
+pub const MOST_ROWS: usize = 20_000_000;
 /// The header is looked for among this many filled rows.
 const HEADER_SEARCH: usize = 100;
 const SPREADSHEETS: [&str; 5] = ["xlsx", "xlsm", "xlsb", "xls", "ods"];
@@ -47,6 +48,9 @@ impl Table {
             );
         }
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        if text.bytes().filter(|&byte| byte == b'\n').count() > MOST_ROWS + 1 {
+            return Err(error!("{source} has more than the limit of {MOST_ROWS} rows"));
+        }
         // The separator is the one that makes a header of the expected names, or else the most columns.
         let delimiter = [b' ', b'|', b'\t', b';', b','].into_iter().max_by_key(|&delimiter| {
             let head: Vec<Row> =

@@ -172,7 +172,7 @@ fn unknown_response(
     level: usize,
     known: &[&String],
     cure: &str,
-) -> crate::Error {
+) -> crate::error::Error {
     let error = error!("unknown response `{}`; the responses are {}", given.levels[level], list(known))
         .help(format!("correct the cell, or empty it if there was no response{cure}"));
     given.rows_at(level).next().into_iter().fold(error, |error, row| error.at(table.place(row)))

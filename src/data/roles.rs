@@ -69,7 +69,7 @@ impl Roles {
         self.find(table, role)?.ok_or_else(|| Self::absent(table, role))
     }
 
-    pub fn absent(table: &Table, role: &str) -> crate::Error {
+    pub fn absent(table: &Table, role: &str) -> crate::error::Error {
         table
             .no_column(role)
             .help(format!("under [data], set `{role} = \"…\"` to one of {}", list(table.names())))

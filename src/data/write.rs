@@ -63,6 +63,12 @@ fn plain(error: csv::Error) -> io::Error {
 }
 
 impl Table {
+    pub(crate) fn to_csv(&self) -> String {
+        let mut bytes = Vec::new();
+        // Text that is written to memory cannot fail.
+        self.write(&mut bytes).ok().and_then(|()| String::from_utf8(bytes).ok()).unwrap_or_default()
+    }
+
     /// Writes the table as CSV.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut writer = CsvWriter::new(out, self.names())?;

@@ -43,7 +43,7 @@ impl Variable {
 }
 
 /// One chain's draws, as a series for each column.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trace(pub Vec<Vec<f64>>);
 
 impl Trace {
@@ -131,6 +131,13 @@ impl Draws {
     /// Every draw of all columns, chain after chain.
     pub fn rows(&self) -> impl Iterator<Item = Vec<f64>> {
         self.spread(usize::MAX)
+    }
+
+    /// Adds every value to a checksum.
+    pub(crate) fn digest(&self, sum: &mut crc32fast::Hasher) {
+        for series in self.traces.iter().flat_map(|trace| &trace.0) {
+            sum.update(series.iter().map(|value| value.to_le_bytes()).collect_vec().as_flattened());
+        }
     }
 
     pub(crate) fn total(&self) -> usize {

@@ -70,6 +70,6 @@ pub fn posterior(
         thinning: 1,
         divergences: 0,
         problems: Vec::new(),
-        checkpoint: "[]".into(),
+        standing: None,
     }
 }

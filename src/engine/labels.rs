@@ -4,6 +4,7 @@
 
 use itertools::Itertools;
 use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
 
 use crate::math::banded::Banded;
 use crate::math::random::{self, Stream};
@@ -53,7 +54,7 @@ pub fn exchange(
 
 /// A fixed point of reference: a sample is given the labelling that brings it closest.
 /// A sample is one or more units' vectors, end to end.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Pivot {
     relabellings: Vec<Vec<usize>>,
     centre: Vec<f64>,
@@ -133,7 +134,7 @@ impl Pivot {
 }
 
 /// Names the states of each draw: those of all units at once if a population ties them, else unit by unit.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Alignment(Vec<Pivot>);
 
 impl Alignment {

@@ -15,7 +15,7 @@ use super::stand_in::{marginal_mean, summed_variance};
 use super::{Engine, FitOptions, Metric, Monitor, Posterior, Progress, Stage};
 use crate::diagnostics::{Estimate, Moments};
 use crate::draws::{Draws, Trace};
-use crate::error::{Result, error, list};
+use crate::error::{Result, list};
 use crate::math::banded::{Banded, Gaussian};
 use crate::math::random::{self, Key};
 use crate::math::stats::{add_scaled, difference};
@@ -114,8 +114,7 @@ pub fn run(model: &Model, options: &FitOptions, monitor: &dyn Monitor) -> Result
         thinning: 1,
         divergences: 0,
         problems,
-        checkpoint: serde_json::to_string(&[chain])
-            .map_err(|cause| error!("cannot save the mode: {cause}"))?,
+        standing: None,
     })
 }
 

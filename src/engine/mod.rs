@@ -11,6 +11,7 @@ mod independent;
 mod kernel;
 mod labels;
 mod laplace;
+mod memory;
 mod modes;
 mod monitor;
 mod noncentred;
@@ -20,19 +21,18 @@ mod runner;
 mod search;
 mod stand_in;
 mod subject;
-
 mod transport;
 mod tuning;
 mod walks;
 
 pub use amortized::{Network, TrainOptions, Training};
-pub(crate) use amortized::{Reader, train};
+pub(crate) use amortized::{Reader, Schooling, train};
 pub(crate) use guide::Guides;
 pub(crate) use modes::Atlas;
 pub use monitor::{Monitor, Progress, Silent, Stage};
-pub use options::{Engine, FitOptions, Metric};
-
 pub(crate) use options::Goal;
+pub use options::{Engine, FitOptions, Metric};
+pub(crate) use runner::Standing;
 pub(crate) use walks::{Bands, FILTER_ERROR, Grid, check_filtering, filtering};
 
 use crate::diagnostics::Estimate;
@@ -40,6 +40,7 @@ use crate::draws::Draws;
 use crate::error::{Result, error};
 use crate::math::random::Key;
 use crate::model::Model;
+use crate::store::Journal;
 
 const GRID_DRAWS: usize = 1000;
 
@@ -59,8 +60,8 @@ pub(crate) struct Posterior {
     pub divergences: usize,
     /// Reasons not to trust the draws, beyond what `estimates` show.
     pub problems: Vec<String>,
-    /// The chains' last states, as JSON.
-    pub checkpoint: String,
+    /// Where to go on from, if there are chains.
+    pub standing: Option<Standing>,
 }
 
 /// `None` if some subject's grid cannot be made fine enough.
@@ -85,6 +86,7 @@ pub(crate) fn run(
     options: &FitOptions,
     goal: Goal,
     monitor: &dyn Monitor,
+    journal: Journal<'_, Standing>,
 ) -> Result<Posterior> {
     options.check(model)?;
     if let Some(network) = network {
@@ -98,15 +100,15 @@ pub(crate) fn run(
     if model.layout.size() == 0 {
         return Err(error!("every parameter is fixed, so there is nothing to fit"));
     }
-    match Engine::choose(options.engine, model)? {
+    match Engine::choose(journal.from.as_ref().map(|own| own.engine).or(options.engine), model)? {
         Engine::Map => laplace::run(model, options, monitor),
         Engine::Grid => match (summed(model, options), options.engine) {
             (Some(posterior), _) => Ok(posterior),
-            (None, None) => runner::run(model, Engine::Particle, options, goal, monitor),
+            (None, None) => runner::run(model, Engine::Particle, options, goal, monitor, journal),
             (None, Some(_)) => Err(error!("no grid within the limits is fine enough for these data")
                 .help("use `particle`, or narrow the bounds")),
         },
-        engine => runner::run(model, engine, options, goal, monitor),
+        engine => runner::run(model, engine, options, goal, monitor, journal),
     }
 }
 

@@ -11,8 +11,6 @@ use crate::model::Model;
 const TRAIN: &str = "make a network with `driftwalk train`, and give it to `fit --estimator`";
 const MOST_CHAINS: usize = 64;
 const MOST_ITERATIONS: usize = 10_000_000;
-/// The most numbers that a fit of fixed length may keep: 8 GB of them.
-const MOST_NUMBERS: usize = 1_000_000_000;
 
 /// A way to compute a posterior.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,7 +151,7 @@ impl Default for FitOptions {
 }
 
 impl FitOptions {
-    pub(super) fn check(&self, model: &Model) -> Result<()> {
+    pub(crate) fn check(&self, model: &Model) -> Result<()> {
         let counts = [
             ("chains", Some(self.chains), 1..=MOST_CHAINS),
             ("warmup", self.warmup, 0..=MOST_ITERATIONS),
@@ -167,13 +165,6 @@ impl FitOptions {
         if self.minutes.is_some_and(|minutes| !(minutes > 0.0 && minutes <= 1e6)) {
             return Err(error!("`minutes` must be above zero and at most a million"));
         }
-        let columns = model.columns();
-        if (self.chains * self.draws.unwrap_or(super::runner::most_kept(model))).saturating_mul(columns)
-            > MOST_NUMBERS
-        {
-            return Err(error!("the draws of {columns} parameters would take more than the limit of 8 GB")
-                .help("ask for fewer `draws` or `chains`"));
-        }
-        Ok(())
+        super::memory::check(model, self)
     }
 }

@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
 
 use super::elementary::{exponentiate, ln, log_sum_exp};
 use super::lanes::*;
@@ -17,14 +18,14 @@ const DEGREES: f64 = 16.0;
 const FEWEST_POINTS: f64 = 2.0;
 
 /// One law of a mixture.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Part {
     pub share: f64,
     pub centre: DVector<f64>,
     pub scale: DMatrix<f64>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mixture {
     parts: Vec<Part>,
     roots: Vec<DMatrix<f64>>,

@@ -1,10 +1,12 @@
 //! The spherical multivariate Student-t law, as a scale mixture of normals.
 
+use serde::{Deserialize, Serialize};
+
 use super::normal::LN_SQRT_2PI;
 use super::random::{self, Stream};
 use super::stats::{add_scaled, dot};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Student {
     df: f64,
     size: usize,

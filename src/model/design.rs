@@ -171,7 +171,7 @@ impl Design {
     }
 }
 
-pub fn too_many() -> crate::Error {
+pub fn too_many() -> crate::error::Error {
     error!("the model has more than the limit of {MOST_COEFFICIENTS} coefficients")
         .help("look for a factor with many levels, or a column of numbers that was read as text")
 }

@@ -387,7 +387,7 @@ impl Model {
         &self,
         series: &Series,
         point: &[f64],
-        stream: &mut crate::Stream,
+        stream: &mut crate::math::random::Stream,
     ) -> Vec<usize> {
         let (filtered, count) =
             (self.state_probabilities(series, point, Conditioning::Filtering), self.layout.states());

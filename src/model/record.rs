@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 use nalgebra::DMatrix;
+use serde::{Deserialize, Serialize};
 
 use super::hierarchy::{BlockLevel, Level};
 use super::{Detail, Model};
@@ -18,7 +19,7 @@ use crate::population::{Covariance, CovariancePrior, Group};
 use crate::prior::Link;
 
 /// One value of all parameters.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct State {
     pub level: Level,
     pub units: Vec<Vec<f64>>,

@@ -8,17 +8,15 @@ use rayon::prelude::*;
 use super::predictor::Predictor;
 use super::record::State;
 use super::{Given, Level, Model, ModelFile, Simulator, Trajectory, Unit};
-use crate::data::{Outcome, Table};
+use crate::data::{MOST_ROWS, Outcome, Table};
 use crate::draws::Variable;
 use crate::dynamics::walks;
 
 use crate::error::{Result, error};
 
+use crate::math::interval::Interval;
 use crate::math::random::{self, Key, Stream};
 use crate::observation::Structure;
-
-/// The most trials of a generated design.
-const MOST_TRIALS: usize = 20_000_000;
 
 /// Parameter values by name, as a run's summary names them.
 ///
@@ -51,11 +49,11 @@ impl ModelFile {
                 .at(*place)
                 .help("give a design that has it, with `--like FILE`"));
         }
-        if !(1..=MOST_TRIALS).contains(&subjects.saturating_mul(trials))
+        if !(1..=MOST_ROWS).contains(&subjects.saturating_mul(trials))
             || (self.roles.one_series && subjects > 1)
         {
             return Err(error!(
-                "a design needs 1 to {MOST_TRIALS} trials in all, and only one subject under `subject = false`"
+                "a design needs 1 to {MOST_ROWS} trials in all, and only one subject under `subject = false`"
             ));
         }
         let rows = || (1..=subjects).cartesian_product(1..=trials);
@@ -204,7 +202,7 @@ impl Model {
             }
             let other = self
                 .extra(coordinate)
-                .map_or(self.link_of(coordinate).apply_to(crate::Interval::UNIT), |extra| extra.range);
+                .map_or(self.link_of(coordinate).apply_to(Interval::UNIT), |extra| extra.range);
             let bounds = self
                 .layout
                 .slots

@@ -171,7 +171,7 @@ impl Model {
         })
     }
 
-    pub(crate) fn out_of_range(&self, row: usize) -> crate::Error {
+    pub(crate) fn out_of_range(&self, row: usize) -> crate::error::Error {
         error!("these values take a parameter out of its range on this trial")
             .at(self.trials.table.place(row))
             .help("use a link that keeps it in range, narrower priors, or other values")

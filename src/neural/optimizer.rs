@@ -2,6 +2,7 @@
 
 use nalgebra::DMatrix;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::matrix::{Matrix, View};
 
@@ -13,6 +14,7 @@ const REFRESH: usize = 32;
 const LONGEST: f32 = 2.5;
 
 /// The covariance on one side of a gradient, and its eigenvectors as columns.
+#[derive(Clone, Serialize, Deserialize)]
 struct Side {
     covariance: Matrix,
     axes: Matrix,
@@ -44,6 +46,7 @@ impl Side {
 }
 
 /// The state of one layer. Its moments are in the axes of its sides.
+#[derive(Clone, Serialize, Deserialize)]
 struct Moments {
     sides: [Side; 2],
     first: Matrix,
@@ -84,6 +87,7 @@ impl Moments {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Optimizer {
     layers: Vec<Moments>,
     age: usize,

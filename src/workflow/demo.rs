@@ -5,7 +5,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Run, Simulation, fit, simulate};
+use super::{Run, Simulation, fit, fit_into, simulate};
 use crate::dynamics::switching::Conditioning;
 use crate::engine::{FitOptions, Monitor};
 use crate::error::Result;
@@ -13,6 +13,7 @@ use crate::math::stats::{add_scaled, mean};
 use crate::model::{Model, ModelFile, Values};
 use crate::observation::Families;
 use crate::report::{Grid, figure};
+use crate::store::Destination;
 
 const SUBJECTS: usize = 10;
 const TRIALS: usize = 400;
@@ -25,8 +26,8 @@ pub struct Demo {
     pub simulation: Simulation,
 }
 
-/// Simulates a study from the seed in `options`, and fits it.
-pub fn demo(options: &FitOptions, monitor: &dyn Monitor) -> Result<Demo> {
+/// Simulates a study from the seed in `options`, and fits it, into a folder if one is given.
+pub fn demo(options: &FitOptions, destination: Option<Destination>, monitor: &dyn Monitor) -> Result<Demo> {
     let families = Families::default();
     let file = ModelFile::parse("demo.toml", include_str!("demo.toml"), &families)?;
     let mut design = ModelFile::parse("design", "family = 'lba'", &families)?.plain_design(
@@ -52,7 +53,12 @@ pub fn demo(options: &FitOptions, monitor: &dyn Monitor) -> Result<Demo> {
     ];
     let values = Values(values.into_iter().map(|(name, value)| (name.into(), value)).collect());
     let simulation = simulate(&Model::for_design(file.clone(), design)?, &values, options.seed)?;
-    Ok(Demo { run: fit(Model::new(file, simulation.data.clone())?, options, monitor)?, simulation })
+    let model = Model::new(file, simulation.data.clone())?;
+    let run = match destination {
+        Some(destination) => fit_into(model, None, options, destination, monitor),
+        None => fit(model, options, monitor),
+    };
+    Ok(Demo { run: run?, simulation })
 }
 
 impl Demo {

@@ -3,12 +3,14 @@
 mod comparison;
 mod demo;
 mod density;
+mod fitting;
 mod init;
 mod network;
 mod paths;
 mod points;
 mod prediction;
 mod reporting;
+mod resume;
 mod run;
 mod simulation;
 mod study;
@@ -18,12 +20,14 @@ use std::path::Path;
 pub use comparison::{Compared, Comparison, compare};
 pub use demo::{Demo, demo};
 pub use density::{Densities, densities, distributions};
+pub use fitting::{fit, fit_into, fit_with};
 pub use init::init;
 pub use network::{Classification, Classified, Weighed, train};
 pub use points::Arrays;
 pub use prediction::{Horizon, PredictOptions, Prediction};
 pub use reporting::is_study;
-pub use run::{Hypotheses, Run, fit, fit_with};
+pub use resume::{ResumeOptions, Resumed, resume};
+pub use run::{Hypotheses, Run};
 pub use simulation::{Simulation, simulate};
 pub use study::{
     Benchmark, Calibration, Costs, Findings, Imported, Shard, Source, Study, Troubles, merge, report_study,

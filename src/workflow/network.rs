@@ -4,26 +4,73 @@ use std::fmt;
 use std::path::Path;
 
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::resume::{ResumeOptions, journalled, kept, unfinished};
 use crate::data::Table;
-use crate::engine::{self, Monitor, Network, Reader, TrainOptions};
+use crate::engine::{self, Monitor, Network, Reader, Schooling, TrainOptions};
 use crate::error::{Result, error};
-
 use crate::math::stats;
 use crate::model::{Model, ModelFile};
 use crate::observation::Families;
 use crate::report::Grid;
-use crate::store::Destination;
+use crate::store::{Destination, Journal, Kind};
 
 /// Trains an estimator of one model's posteriors or, given several named models, an ensemble that tells them apart.
 ///
-/// `design` has the conditions and the lengths of the series. The network is kept at `destination` about once a
-/// minute, and at the end.
+/// `design` has the conditions and the lengths of the series. A `destination` gets checkpoints for
+/// [`resume`](crate::resume), and the network once it is finished.
 pub fn train(
     files: &[(String, ModelFile)],
     design: &Table,
     options: &TrainOptions,
+    destination: Option<Destination>,
+    monitor: &dyn Monitor,
+) -> Result<Network> {
+    teach(files, design, options, None, destination, monitor)
+}
+
+/// All that training was given, so that a checkpoint stands alone.
+#[derive(Serialize, Deserialize)]
+struct Job {
+    /// The name and the text of each.
+    models: Vec<(String, String)>,
+    /// As CSV.
+    design: String,
+    options: TrainOptions,
+}
+
+pub(super) fn resume(
+    folder: &Path,
+    changes: &ResumeOptions,
+    families: &Families,
+    monitor: &dyn Monitor,
+) -> Result<Network> {
+    if *changes != (ResumeOptions { threads: changes.threads, ..ResumeOptions::default() }) {
+        return Err(error!(
+            "training goes on for the length that it was given, and only `threads` can change"
+        ));
+    }
+    let destination = Destination::claim_for_network(folder, true)?;
+    let Some((job, from)) = unfinished::<(Job, _)>(Kind::Network, folder)? else {
+        return Network::open(folder);
+    };
+    let file = |(name, text): &(String, String)| Ok((name.clone(), ModelFile::parse(name, text, families)?));
+    let files: Vec<_> = job.models.iter().map(file).collect::<Result<_>>()?;
+    let design = Table::parse(
+        "the design",
+        &job.design,
+        &files.iter().flat_map(|own| own.1.column_names()).collect_vec(),
+    )?;
+    let options = TrainOptions { threads: changes.threads.or(job.options.threads), ..job.options };
+    teach(&files, &design, &options, from, Some(destination), monitor)
+}
+
+fn teach(
+    files: &[(String, ModelFile)],
+    design: &Table,
+    options: &TrainOptions,
+    from: Option<Schooling>,
     destination: Option<Destination>,
     monitor: &dyn Monitor,
 ) -> Result<Network> {
@@ -35,9 +82,17 @@ pub fn train(
         .map(|(_, file)| Model::for_design(file.clone().unpooled(), design.clone()))
         .try_collect()?;
     let named = files.iter().map(|(name, _)| name.clone()).zip(&models).collect_vec();
-    let save = |network: &Network| destination.iter().try_for_each(|own| network.save(own.again()));
-    let network = super::on_threads(options.threads, || engine::train(&named, options, monitor, &save))?;
-    save(&network).map(|()| network)
+    let work = |journal: Journal<'_, _>| {
+        super::on_threads(options.threads, || engine::train(&named, options, monitor, journal))
+    };
+    let Some(destination) = destination else { return work(Journal::none()) };
+    let models = files.iter().map(|(name, file)| (name.clone(), file.text.clone())).collect();
+    let job = Job { models, design: design.to_csv(), options: options.clone() };
+    let network = journalled(&destination.unfinished(Kind::Network)?, || &job, from, work)?;
+    if network.training().finished {
+        network.save(destination).map_err(kept)?;
+    }
+    Ok(network)
 }
 
 /// What an ensemble says of one model.

@@ -69,7 +69,7 @@ impl Run {
                     &draws,
                     is_summed,
                     engine::FILTER_ERROR,
-                    Key::new(self.seed()).named("filter").branch(unit),
+                    Key::new(self.options().seed).named("filter").branch(unit),
                 );
             }
             let grid = is_summed.then(|| Grid::solve(model, &model.units[unit])).flatten();

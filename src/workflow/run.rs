@@ -1,27 +1,27 @@
-//! Fitting a model, and keeping and reopening the result.
+//! A fitted model: keeping it, reopening it, and what can be asked of it.
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::fitting::{self, Job};
 use crate::draws::Draws;
-
-use crate::engine::{self, Engine, FitOptions, Goal, Monitor, Network, Silent};
-use crate::error::{Result, error};
+use crate::engine::{Engine, FitOptions, Monitor, Network, Posterior, Standing};
+use crate::error::{Error, Result, error};
 use crate::evidence::{self, Evidence, EvidenceOptions, Hypothesis, Loo};
 use crate::math::lanes;
 use crate::math::random::Key;
 use crate::model::{Model, Values};
 use crate::observation::Families;
 use crate::report::{self, Summary};
-use crate::store::{self, Destination, Kind};
+use crate::store::{self, Destination, Journal, Kind};
 
 const MODEL: &str = "model.toml";
 const DATA: &str = "data.csv";
 const SUMMARY: &str = "summary.json";
 const POSTERIOR: &str = "posterior.zarr";
+pub(super) const CHECKPOINT: &str = "checkpoint.msgpack";
 /// The group of the store that has whole paths.
 const PATHS: &str = "paths";
 /// The folder of the network that made a run.
@@ -36,22 +36,23 @@ struct Manifest {
     converged: bool,
     variables: Vec<crate::draws::Variable>,
     /// The draws of each chain that have whole paths.
-    #[serde(default)]
     path_draws: usize,
+    /// The CRC-32 of the model and the data, and that of the summary and the draws.
+    checksums: [u32; 2],
 }
 
 /// A model with its posterior.
 pub struct Run {
     model: Model,
-    draws: Draws,
-    paths: Draws,
+    pub(super) draws: Draws,
+    pub(super) paths: Draws,
     summary: Summary,
     manifest: Manifest,
     pub(super) network: Option<Network>,
     /// That of the driftwalk that fitted it.
     version: String,
     /// The sampler's statistics and last state, which a run that was opened leaves on disk.
-    sampler: Option<(Draws, String)>,
+    sampler: Option<(Draws, Option<Standing>)>,
 }
 
 /// What a run says of some contrasts.
@@ -71,20 +72,22 @@ impl std::fmt::Display for Hypotheses {
     }
 }
 
-/// Fits a model. A fit that does not converge is still a run; its summary says so.
-pub fn fit(model: Model, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
-    run(model, None, options, monitor)
+/// Line ends may change in a copy, and do not count.
+fn checksum(texts: &[&str], draws: &[&Draws]) -> u32 {
+    let mut sum = crc32fast::Hasher::new();
+    texts.iter().flat_map(|text| text.split('\r')).for_each(|part| sum.update(part.as_bytes()));
+    draws.iter().for_each(|own| own.digest(&mut sum));
+    sum.finalize()
 }
 
-/// Fits a model with a network that was trained for it. The draws are independent and approximate.
-pub fn fit_with(model: Model, network: &Network, options: &FitOptions) -> Result<Run> {
-    run(model, Some(network), options, &Silent)
-}
-
-fn run(model: Model, network: Option<&Network>, options: &FitOptions, monitor: &dyn Monitor) -> Result<Run> {
-    let started = Instant::now();
-    let work = || -> Result<_> {
-        let mut posterior = engine::run(&model, network, options, Goal::CONVERGENCE, monitor)?;
+impl Run {
+    pub(super) fn new(
+        model: Model,
+        network: Option<&Network>,
+        options: &FitOptions,
+        mut posterior: Posterior,
+        seconds: f64,
+    ) -> Self {
         let has_modes = model.layout.switches() && posterior.engine.is_exact();
         let (modes, assigned) =
             if has_modes { report::modes(&model, &posterior.draws) } else { Default::default() };
@@ -93,30 +96,33 @@ fn run(model: Model, network: Option<&Network>, options: &FitOptions, monitor: &
                 .statistics
                 .add_scalar("mode", assigned.into_iter().map(|mode| (mode + 1) as f64).collect());
         }
-        Ok((Summary::new(&model, &posterior, modes), posterior))
-    };
-    let (summary, posterior) = super::on_threads(options.threads, work)?;
-    let manifest = Manifest {
-        options: options.clone(),
-        simd: lanes::level_name().into(),
-        seconds: started.elapsed().as_secs_f64(),
-        converged: summary.converged,
-        variables: posterior.draws.variables.clone(),
-        path_draws: posterior.paths.length(),
-    };
-    Ok(Run {
-        model,
-        draws: posterior.draws,
-        paths: posterior.paths,
-        summary,
-        manifest,
-        network: network.cloned(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        sampler: Some((posterior.statistics, posterior.checkpoint)),
-    })
-}
+        let summary = Summary::new(&model, &posterior, modes);
+        let manifest = Manifest {
+            options: options.clone(),
+            simd: lanes::level_name().into(),
+            seconds,
+            converged: summary.converged,
+            variables: posterior.draws.variables.clone(),
+            path_draws: posterior.paths.length(),
+            checksums: [0; 2],
+        };
+        Self {
+            model,
+            draws: posterior.draws,
+            paths: posterior.paths,
+            summary,
+            manifest,
+            network: network.cloned(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            sampler: Some((posterior.statistics, posterior.standing)),
+        }
+    }
 
-impl Run {
+    /// Whether a run that was opened is of this job's model and data.
+    pub(super) fn came_from(&self, job: &Job) -> bool {
+        self.manifest.checksums[0] == checksum(&[&job.model, &job.data], &[])
+    }
+
     /// The model and its data.
     pub fn model(&self) -> &Model {
         &self.model
@@ -132,8 +138,9 @@ impl Run {
         Some(&self.paths).filter(|paths| paths.total() > 0)
     }
 
-    pub(super) fn seed(&self) -> u64 {
-        self.manifest.options.seed
+    /// The settings that it was fitted with.
+    pub fn options(&self) -> &FitOptions {
+        &self.manifest.options
     }
 
     /// The estimates and the verdict.
@@ -143,11 +150,16 @@ impl Run {
 
     /// Writes a run that was just fitted to a folder that stands alone.
     pub fn save(&self, destination: Destination) -> Result<()> {
-        let (statistics, checkpoint) = self
+        let Manifest { options, seconds, .. } = &self.manifest;
+        self.save_job(&Job::new(&self.model, self.network.as_ref(), options, *seconds), &destination)
+    }
+
+    pub(super) fn save_job(&self, job: &Job, destination: &Destination) -> Result<()> {
+        let (statistics, standing) = self
             .sampler
             .as_ref()
             .ok_or_else(|| error!("this run is already on disk").help("copy its folder"))?;
-        destination.commit(Kind::Run, &self.manifest, |folder| {
+        destination.commit(Kind::Run, |folder| {
             let write = |name: &str, contents: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
                 store::write_file(&folder.join(name), contents)
             };
@@ -160,14 +172,17 @@ impl Run {
             let (arrays, table) =
                 rayon::join(arrays, || write("draws.csv", &|out| store::write_draws(&self.draws, out)));
             arrays.and(table)?;
-            self.network.iter().try_for_each(|own| {
-                own.save(Destination::claim_for_network(&folder.join(NETWORK), false)?)
-            })?;
-            write(MODEL, &|out| out.write_all(self.model.file.text.as_bytes()))?;
-            write(DATA, &|out| self.model.trials.table.write(out))?;
-            write("checkpoint.json", &|out| out.write_all(checkpoint.as_bytes()))?;
+            self.network.iter().try_for_each(|own| own.write(&folder.join(NETWORK)))?;
+            let summary =
+                serde_json::to_string_pretty(&self.summary).map_err(Error::file("write", folder))?;
+            for (name, text) in [(MODEL, &job.model), (DATA, &job.data), (SUMMARY, &summary)] {
+                write(name, &|out| out.write_all(text.as_bytes()))?;
+            }
             write("summary.csv", &|out| self.summary.write_csv(out))?;
-            write(SUMMARY, &|out| Ok(serde_json::to_writer_pretty(out, &self.summary)?))
+            store::write_checkpoint(&folder.join(CHECKPOINT), &(job, standing))?;
+            let checksums =
+                [checksum(&[&job.model, &job.data], &[]), checksum(&[&summary], &[&self.draws, &self.paths])];
+            Ok(Manifest { checksums, ..self.manifest.clone() })
         })
     }
 
@@ -181,11 +196,16 @@ impl Run {
     pub fn open(folder: &Path, families: &Families) -> Result<Self> {
         let (manifest, summary): (Manifest, _) =
             (store::read_manifest(Kind::Run, folder)?, Self::open_summary(folder)?);
-        let model = super::load_model(&folder.join(MODEL), &[folder.join(DATA)], families)?;
-        if model.variables() != manifest.variables {
-            return Err(error!("the model or the data in {} no longer match its draws", folder.display())
-                .help("fit again"));
-        }
+        let text = |name| {
+            std::fs::read_to_string(folder.join(name)).map_err(Error::file("read", &folder.join(name)))
+        };
+        let model = (checksum(&[&text(MODEL)?, &text(DATA)?], &[]) == manifest.checksums[0])
+            .then(|| super::load_model(&folder.join(MODEL), &[folder.join(DATA)], families))
+            .transpose()?;
+        let model = model.filter(|model| model.variables() == manifest.variables).ok_or_else(|| {
+            error!("the model or the data in {} no longer match its draws", folder.display())
+                .help("fit again")
+        })?;
         let draws = store::read_zarr(
             &folder.join(POSTERIOR),
             "posterior",
@@ -202,11 +222,19 @@ impl Run {
                 manifest.path_draws,
             )
         });
+        let paths = paths.transpose()?.unwrap_or_default();
+        if checksum(&[&text(SUMMARY)?], &[&draws, &paths]) != manifest.checksums[1] {
+            return Err(error!(
+                "the run in {} is damaged: its draws or its summary do not match their checksum",
+                folder.display()
+            )
+            .help("copy it or fit it again"));
+        }
         Ok(Self {
             network: (summary.engine == Engine::Amortized)
                 .then(|| Network::open(&folder.join(NETWORK)))
                 .transpose()?,
-            paths: paths.transpose()?.unwrap_or_default(),
+            paths,
             model,
             draws,
             summary,
@@ -248,7 +276,7 @@ impl Run {
 
     /// Another model's fit, made as this one was.
     pub(super) fn refit(&self, model: Model, monitor: &dyn Monitor) -> Result<Self> {
-        run(model, self.network.as_ref(), &self.manifest.options, monitor)
+        fitting::run(model, self.network.as_ref(), &self.manifest.options, monitor, Journal::none(), 0.0)
     }
 
     /// A paragraph that states the model, the priors and the sampler.

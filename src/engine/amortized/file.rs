@@ -41,11 +41,18 @@ impl Network {
 
     /// Writes it to a folder.
     pub fn save(&self, destination: Destination) -> Result<()> {
+        destination.commit(Kind::Network, |folder| self.fill(folder))
+    }
+
+    fn fill(&self, folder: &Path) -> Result<Manifest> {
         let file = self.tensors()?;
-        let manifest = Manifest { checksum: checksum(&file, &self.card), card: self.card.clone() };
-        destination.commit(Kind::Network, &manifest, |folder| {
-            store::write_file(&folder.join(WEIGHTS), |out| out.write_all(&file))
-        })
+        store::write_file(&folder.join(WEIGHTS), |out| out.write_all(&file))?;
+        Ok(Manifest { checksum: checksum(&file, &self.card), card: self.card.clone() })
+    }
+
+    /// Writes it into a folder that is not yet in its place.
+    pub(crate) fn write(&self, folder: &Path) -> Result<()> {
+        store::write_manifest(Kind::Network, folder, &self.fill(folder)?)
     }
 
     /// Opens a saved network.

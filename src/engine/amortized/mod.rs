@@ -16,7 +16,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use answer::Reader;
-pub use training::{TrainOptions, train};
+pub use training::{Schooling, TrainOptions, train};
 
 use self::familiar::Familiar;
 use self::inputs::Coding;
@@ -49,7 +49,7 @@ pub struct Training {
     pub threads: usize,
     /// The loss on series that were held out.
     pub loss: f64,
-    /// Whether it used its whole budget. A checkpoint has not.
+    /// Whether it used its whole budget, and was not stopped.
     pub finished: bool,
 }
 
@@ -75,7 +75,7 @@ struct Card {
 }
 
 /// A trained estimator of one model's posteriors, or an ensemble that tells several models apart.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Network {
     card: Card,
     /// The layers of each member.

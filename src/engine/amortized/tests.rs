@@ -74,7 +74,8 @@ fn the_loss_has_the_gradient_of_its_differences() {
 fn even_a_network_that_knows_nothing_stays_in_the_support() {
     for design in every_kind() {
         let options = TrainOptions { steps: Some(2), ..TrainOptions::default() };
-        let mut network = train(&[(String::new(), &design)], &options, &Silent, &|_| Ok(())).unwrap();
+        let mut network =
+            train(&[(String::new(), &design)], &options, &Silent, crate::store::Journal::none()).unwrap();
         network.members[0].iter_mut().flat_map(|layer| &mut layer.values).for_each(|weight| *weight *= 3.0);
         let model =
             Model::new(design.file.clone(), crate::simulate(&design, &Values::default(), 1).unwrap().data)

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::familiar::{Digest, Familiar};
 use super::inputs::{Bulk, Coding, Design};
@@ -17,6 +18,7 @@ use crate::error::{Result, error};
 use crate::math::random::{Key, Stream};
 use crate::model::Model;
 use crate::neural::{Matrix, Optimizer, Room, Tape};
+use crate::store::Journal;
 
 const MOST_TRIALS: usize = 20_000;
 const MOST_MODELS: usize = 32;
@@ -37,12 +39,11 @@ const GROWING: f64 = 0.65;
 /// The largest learning rate, times the root of the width.
 const RATE: f64 = 0.064;
 const WARM_UP: f64 = 0.02;
-/// The held-out loss is taken this many times, and a checkpoint is offered after this many seconds.
+/// The held-out loss is taken this many times.
 const CHECKS: f64 = 20.0;
-const CHECKPOINT: f64 = 60.0;
 
 /// The settings of training. The defaults need no tuning.
-#[derive(Debug, Clone, PartialEq, serde::Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainOptions {
     /// The time to train for; by default five minutes.
@@ -96,7 +97,7 @@ impl TrainOptions {
             }
             _ => return Ok([fewest, most]),
         };
-        Err(crate::Error::new(fault))
+        Err(crate::error::Error::new(fault))
     }
 }
 
@@ -159,10 +160,16 @@ impl Course<'_> {
     }
 }
 
-/// One member's optimiser, and the memory and the gradient of each of its shards.
-struct Learner {
-    optimizer: Optimizer,
-    shards: Vec<(Room, Vec<Matrix>)>,
+/// Where training stands between two steps.
+#[derive(Serialize, Deserialize)]
+pub struct Schooling {
+    network: Network,
+    /// One for each member.
+    optimizers: Vec<Optimizer>,
+    /// The seconds before the first step.
+    begun: f64,
+    /// The number of the last check of the held-out loss.
+    checked: f64,
 }
 
 /// All that is known of a network before it learns.
@@ -209,18 +216,19 @@ pub(super) fn card(
     })
 }
 
-/// Trains on named models of one design, on the current thread pool. `checkpoint` is given the network about once a minute.
+/// Trains on named models of one design, on the current thread pool.
 pub fn train(
     named: &[(String, &Model)],
     options: &TrainOptions,
     monitor: &dyn Monitor,
-    checkpoint: &dyn Fn(&Network) -> Result<()>,
+    mut journal: Journal<'_, Schooling>,
 ) -> Result<Network> {
     let (started, models, key) =
         (Instant::now(), named.iter().map(|own| own.1).collect_vec(), Key::new(options.seed));
     let trials = options.check(&models)?;
     let teacher = Teacher::new(&models, trials, key.named("design"));
-    let card = card(named, &teacher, trials, key)?;
+    let known = journal.from.as_ref().map(|own| own.network.card.clone());
+    let card = known.map_or_else(|| card(named, &teacher, trials, key), Ok)?;
     let size = Size::new(options, card.members, trials[1]);
     let plans =
         models.iter().map(|model| Plan::new(model, &card.scales, models.len() > 1)).collect::<Result<_>>()?;
@@ -230,40 +238,39 @@ pub fn train(
         let mut stream = key.named("weights").branch(member).stream();
         layers.iter().map(|layer| layer.start(trials[1], &mut stream)).collect_vec()
     };
-    let mut network = Network {
-        card: Card { width: size.width, ..card.clone() },
-        members: (0..card.members).map(start).collect(),
-    };
-    let learner = |weights: &Vec<Matrix>| Learner {
-        optimizer: Optimizer::new(weights),
-        shards: (0..size.shards).map(|_| (Room::default(), weights.clone())).collect(),
-    };
-    let mut learners = network.members.iter().map(learner).collect_vec();
+    let mut at = journal.from.take().unwrap_or_else(|| {
+        let members = (0..card.members).map(start).collect_vec();
+        Schooling {
+            optimizers: members.iter().map(|weights| Optimizer::new(weights)).collect(),
+            network: Network { card: Card { width: size.width, ..card.clone() }, members },
+            begun: started.elapsed().as_secs_f64(),
+            checked: -1.0,
+        }
+    });
+    // The memory and the gradient of each shard of each member.
+    let shards =
+        |weights: &Vec<Matrix>| (0..size.shards).map(|_| (Room::default(), weights.clone())).collect_vec();
+    let mut benches = at.network.members.iter().map(shards).collect_vec();
     let held_out =
         teacher.lessons(4 * size.series(trials[1]), trials[1], &mut key.named("held out").stream())?;
 
     let (budget, steps_key) = (60.0 * options.minutes.unwrap_or(DEFAULT_MINUTES), key.named("steps"));
-    let (begun, mut checked, mut saved, mut series) = (started.elapsed().as_secs_f64(), -1.0, 0.0, 0);
-    for step in 0.. {
-        let seconds = started.elapsed().as_secs_f64();
+    let Training { steps: first, mut series, seconds: earlier, .. } = card.training;
+    for step in first.. {
+        let (seconds, Schooling { network, begun, checked, .. }) =
+            (earlier + started.elapsed().as_secs_f64(), &mut at);
         let done = options
             .steps
-            .map_or((seconds - begun) / (budget - begun).max(0.5 * budget), |steps| {
+            .map_or((seconds - *begun) / (budget - *begun).max(0.5 * budget), |steps| {
                 step as f64 / steps as f64
             })
             .min(1.0);
         let (ends, mut loss) = (done == 1.0 || monitor.cancelled(), network.card.training.loss);
-        if ends || (done * CHECKS).floor() > checked {
+        if ends || (done * CHECKS).floor() > *checked {
             let of_part = |lessons| {
-                course.learn(
-                    &network.members[0],
-                    lessons,
-                    &mut learners[0].shards[0].0,
-                    None,
-                    &mut key.stream(),
-                )
+                course.learn(&network.members[0], lessons, &mut benches[0][0].0, None, &mut key.stream())
             };
-            (checked, loss) = (
+            (*checked, loss) = (
                 (done * CHECKS).floor(),
                 held_out.chunks(size.series(trials[1])).map(of_part).sum::<f64>() / 4.0,
             );
@@ -291,23 +298,26 @@ pub fn train(
             worst: None,
             loss: Some(loss),
         });
+        if done < 1.0 && journal.wants(ends) {
+            journal.save(&at)?;
+        }
         if ends {
             break;
-        } else if seconds - saved > CHECKPOINT {
-            saved = checkpoint(&network).map(|()| seconds)?;
         }
         let (key, rate) = (
             steps_key.branch(step),
-            RATE / (size.width as f64).sqrt() * ((done + 1e-3) / WARM_UP).min(1.0) * (1.0 - done),
+            RATE / (at.network.card.width as f64).sqrt() * ((done + 1e-3) / WARM_UP).min(1.0) * (1.0 - done),
         );
         let grown = if card.members > 1 { 1.0 } else { (done / GROWING).min(1.0) };
         let longest =
             (trials[1] as f64 * (FIRST_LENGTH / trials[1] as f64).min(1.0).powf(1.0 - grown)) as usize;
         let (length, count) = (teacher.length(&mut key.stream()).min(longest), size.series(longest));
         series += card.members * size.shards * count;
-        (&mut learners, &mut network.members).into_par_iter().enumerate().try_for_each(
-            |(member, (learner, weights))| {
-                learner.shards.par_iter_mut().enumerate().try_for_each(|(shard, (room, gradients))| {
+        (&mut benches, &mut at.optimizers, &mut at.network.members)
+            .into_par_iter()
+            .enumerate()
+            .try_for_each(|(member, (shards, optimizer, weights))| {
+                shards.par_iter_mut().enumerate().try_for_each(|(shard, (room, gradients))| {
                     let mut stream = key.branch(member).branch(shard).stream();
                     gradients.iter_mut().for_each(|gradient| gradient.values.fill(0.0));
                     course.learn(
@@ -319,14 +329,13 @@ pub fn train(
                     );
                     Ok(())
                 })?;
-                let (first, others) = learner.shards.split_at_mut(1);
+                let (first, others) = shards.split_at_mut(1);
                 others.iter().for_each(|other| {
                     first[0].1.iter_mut().zip(&other.1).for_each(|(sum, own)| sum.add(own))
                 });
-                learner.optimizer.step(weights, &mut first[0].1, rate as f32);
+                optimizer.step(weights, &mut first[0].1, rate as f32);
                 Ok(())
-            },
-        )?;
+            })?;
     }
-    Ok(network)
+    Ok(at.network)
 }

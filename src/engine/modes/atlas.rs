@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::Pools;
-use super::chart::{Chart, Particle, Sample};
+use super::chart::{Chart, Particle, Sample, SavedChart};
 use super::pool::{self, Pool};
 use super::region::Region;
 
@@ -41,6 +42,23 @@ pub struct Atlas<'a> {
     unreached: Vec<usize>,
 }
 
+/// All of an atlas that is not the model's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedAtlas {
+    charts: Vec<SavedChart>,
+    log_shares: Vec<f64>,
+    mendings: usize,
+    unreached: Vec<usize>,
+}
+
+impl SavedAtlas {
+    pub fn open(self, model: &Model) -> Atlas<'_> {
+        let Self { charts, log_shares, mendings, unreached } = self;
+        let charts = charts.into_iter().zip(&model.units).map(|(chart, unit)| chart.open(model, unit));
+        Atlas { log_shares, mendings, unreached, ..Atlas::new(model, charts.collect()) }
+    }
+}
+
 impl<'a> Atlas<'a> {
     pub(super) fn new(model: &'a Model, charts: Vec<Chart<'a>>) -> Self {
         Self {
@@ -50,6 +68,15 @@ impl<'a> Atlas<'a> {
             pool_draws: POOL_DRAWS * model.layout.size(),
             mendings: 0,
             unreached: Vec::new(),
+        }
+    }
+
+    pub fn saved(&self) -> SavedAtlas {
+        SavedAtlas {
+            charts: self.charts.iter().map(Chart::saved).collect(),
+            log_shares: self.log_shares.clone(),
+            mendings: self.mendings,
+            unreached: self.unreached.clone(),
         }
     }
 
@@ -139,15 +166,7 @@ impl<'a> Atlas<'a> {
     /// The same atlas with small pools, for other data.
     #[cfg(test)]
     pub fn for_data<'b>(&self, model: &'b Model) -> Atlas<'b> {
-        let charts =
-            self.charts.iter().enumerate().map(|(unit, chart)| chart.for_data(model, unit)).collect();
-        Atlas {
-            model,
-            charts,
-            log_shares: self.log_shares.clone(),
-            pool_draws: 20,
-            ..Atlas::new(model, Vec::new())
-        }
+        Atlas { pool_draws: 20, ..self.saved().open(model) }
     }
 
     /// A group level from one annealing of pools of so many draws, with a log weight that is unbiased for the evidence.

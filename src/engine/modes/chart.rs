@@ -6,6 +6,7 @@
 //! that are never chosen.
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::cover::Cover;
 use super::scout;
@@ -58,6 +59,23 @@ pub struct Chart<'a> {
     reference: Option<Mixture>,
     /// The least log weight of a particle that is kept.
     least: f64,
+}
+
+/// All of a chart that is not the model's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedChart {
+    cover: Cover,
+    known: Vec<(Vec<f64>, f64)>,
+    given: usize,
+    reference: Option<Mixture>,
+    least: f64,
+}
+
+impl SavedChart {
+    pub fn open<'a>(self, model: &'a Model, unit: &'a Unit) -> Chart<'a> {
+        let Self { cover, known, given, reference, least } = self;
+        Chart { model, unit, cover, known, given, reference, least }
+    }
 }
 
 impl<'a> Chart<'a> {
@@ -137,16 +155,14 @@ impl<'a> Chart<'a> {
         self.cover.refit(&self.known, stream);
     }
 
-    #[cfg(test)]
-    pub fn for_data<'b>(&self, model: &'b Model, unit: usize) -> Chart<'b> {
-        Chart {
-            model,
-            unit: &model.units[unit],
+    pub fn saved(&self) -> SavedChart {
+        let Self { given, least, .. } = *self;
+        SavedChart {
             cover: self.cover.clone(),
-            known: Vec::new(),
-            given: 0,
+            known: self.known.clone(),
+            given,
             reference: self.reference.clone(),
-            least: self.least,
+            least,
         }
     }
 

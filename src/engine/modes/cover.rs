@@ -6,6 +6,7 @@
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use rand::seq::IndexedRandom;
+use serde::{Deserialize, Serialize};
 
 use crate::math::banded::Banded;
 use crate::math::elementary::log_sum_exp;
@@ -23,7 +24,7 @@ const MOST_PARTS: usize = 32;
 const POINTS_FOR_A_PART: f64 = 14.0;
 const EM_STEPS: usize = 6;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cover {
     pub relabellings: Vec<Vec<usize>>,
     /// Whether each coordinate is a log.

@@ -9,6 +9,6 @@ mod region;
 mod scout;
 mod survey;
 
-pub use atlas::Atlas;
+pub use atlas::{Atlas, SavedAtlas};
 pub use chart::Chart;
 pub use jump::Pools;

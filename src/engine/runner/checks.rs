@@ -1,13 +1,14 @@
 //! Sampling until the checks pass, and what to do while they fail.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::warm_up::EFFICIENCY;
-use super::{Runner, STRETCH, most_kept};
+use super::{Next, Phase, Runner, STRETCH, Tuning, most_kept};
 use crate::diagnostics::{Diagnoser, Estimate};
 use crate::draws::Trace;
-
 use crate::error::Result;
 
 /// A subject whose transitions diverge more often than this may have a region that is never visited.
@@ -23,59 +24,60 @@ const HOPELESS: f64 = 1.3;
 const SWEEPS: usize = 6;
 
 impl Runner<'_> {
-    /// Samples until every check passes. Given `warmup`, tunes again for longer than that where it helps.
-    pub(super) fn converge(&mut self, mut warmup: Option<usize>) -> Result<Option<&'static str>> {
-        let (mut planned, mut retunings) = (self.goal.first, 0);
-        loop {
-            while planned > most_kept(self.setup.model) * self.thinning {
-                self.thinning *= 2;
-                self.workers
-                    .iter_mut()
-                    .flat_map(|worker| [&mut worker.draws, &mut worker.statistics])
-                    .for_each(Trace::halve);
-            }
-            if let Some(reason) = self.sample(planned)? {
-                return Ok(Some(reason));
-            }
-            let (divergent, patient) = (self.divergent_units(), planned < PATIENCE);
-            self.worst = self.failure(!patient);
-            let rhat = self.worst.map_or(1.0, |(_, estimate)| estimate.rhat.unwrap_or(f64::INFINITY));
-            let straying = !patient && rhat > STRAYING;
-            if let Some(length) = warmup.as_mut().filter(|_| {
-                retunings < MOST_RETUNINGS && (!divergent.is_empty() || (straying && retunings < 2))
-            }) {
-                for worker in &mut self.workers {
-                    divergent.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
-                }
-                if straying || self.atlas.is_none() {
-                    *length *= 2;
-                }
-                self.warm_up(if straying || self.atlas.is_none() { *length } else { *length / 2 }, straying)?;
-                (planned, retunings) = (self.goal.first, retunings + 1);
-            } else if self.worst.is_none() && (divergent.is_empty() || !patient) {
-                return Ok(None);
-            } else if !patient && rhat > HOPELESS {
-                return Ok(Some(
-                    "The chains stay apart, so the posterior has several modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
-                ));
-            } else if planned.max(self.sweeps_of_walks() / SWEEPS) >= self.goal.most {
-                return Ok(Some(
-                    "The chains mix too slowly to converge. Try fewer coefficients, or tighter priors.",
-                ));
-            } else {
-                if !self.setup.model.walks.is_empty() {
-                    self.hasten(|ess, draws| if ess < 0.5 * EFFICIENCY * draws { 1.5 } else { 1.0 });
-                }
-                // Sweeps with jumps cost far more than a check does.
-                planned =
-                    (planned + planned / if self.atlas.is_some() { 10 } else { 4 }).next_multiple_of(STRETCH);
-            }
+    /// Samples for a stretch, or else checks and plans what comes next.
+    pub(super) fn converge(&mut self) -> Result<Next> {
+        let planned = self.at.planned.max(self.at.iterations);
+        if self.at.iterations == planned {
+            return Ok(self.check(planned));
         }
+        while planned > most_kept(self.setup.model) * self.at.thinning {
+            self.at.thinning *= 2;
+            let traces = self.at.workers.iter_mut().flat_map(|own| [&mut own.draws, &mut own.statistics]);
+            traces.for_each(Trace::halve);
+        }
+        self.sample(planned).map(Continue)
+    }
+
+    /// Unless the options fix its length, warm-up is taken up again, for longer, where that helps.
+    fn check(&mut self, done: usize) -> Next {
+        let (divergent, patient) = (self.divergent_units(), done < PATIENCE);
+        self.at.worst = self.failure(!patient);
+        let rhat = self.at.worst.map_or(1.0, |(_, estimate)| estimate.rhat.unwrap_or(f64::INFINITY));
+        let straying = !patient && rhat > STRAYING;
+        let may_retune = self.options.warmup.is_none() && self.at.retunings < MOST_RETUNINGS;
+        if may_retune && (!divergent.is_empty() || (straying && self.at.retunings < 2)) {
+            for worker in &mut self.at.workers {
+                divergent.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
+            }
+            let grows = straying || self.atlas.is_none();
+            self.at.length *= if grows { 2 } else { 1 };
+            let length = if grows { self.at.length } else { self.at.length / 2 };
+            self.at.phase = Phase::Tuning(Tuning::new(self.setup.model, length, straying));
+            (self.at.planned, self.at.retunings) = (self.goal.first, self.at.retunings + 1);
+        } else if self.at.worst.is_none() && (divergent.is_empty() || !patient) {
+            return Break(None);
+        } else if !patient && rhat > HOPELESS {
+            return Break(Some(
+                "The chains stay apart, so the posterior has several modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
+            ));
+        } else if done.max(self.sweeps_of_walks() / SWEEPS) >= self.goal.most {
+            return Break(Some(
+                "The chains mix too slowly to converge. Try fewer coefficients, or tighter priors.",
+            ));
+        } else {
+            if !self.setup.model.walks.is_empty() {
+                self.hasten(|ess, draws| if ess < 0.5 * EFFICIENCY * draws { 1.5 } else { 1.0 });
+            }
+            // Sweeps with jumps cost far more than a check does.
+            self.at.planned =
+                (done + 1.max(done / if self.atlas.is_some() { 10 } else { 4 })).next_multiple_of(STRETCH);
+        }
+        Continue(())
     }
 
     /// The most sweeps that the walks of one subject have had.
     fn sweeps_of_walks(&self) -> usize {
-        self.workers[0]
+        self.at.workers[0]
             .chain
             .subjects
             .iter()
@@ -86,15 +88,16 @@ impl Runner<'_> {
     }
 
     fn estimator(&self) -> impl Fn(usize) -> Estimate + Sync {
-        let diagnoser = Diagnoser::new(self.workers.len(), self.workers[0].draws.len());
+        let diagnoser = Diagnoser::new(self.at.workers.len(), self.at.workers[0].draws.len());
         move |column| {
-            diagnoser
-                .estimate(&self.workers.iter().map(|worker| worker.draws.0[column].as_slice()).collect_vec())
+            diagnoser.estimate(
+                &self.at.workers.iter().map(|worker| worker.draws.0[column].as_slice()).collect_vec(),
+            )
         }
     }
 
     pub(super) fn estimates(&self) -> Vec<Estimate> {
-        (0..self.workers[0].draws.0.len()).into_par_iter().map(self.estimator()).collect()
+        (0..self.at.workers[0].draws.0.len()).into_par_iter().map(self.estimator()).collect()
     }
 
     /// A column that has not converged: the one with the largest R-hat if `thorough`, else the first found.
@@ -102,10 +105,10 @@ impl Runner<'_> {
         let estimate = self.estimator();
         let failed =
             |column| Some((column, estimate(column))).filter(|(_, estimate)| !self.goal.is_met(estimate));
-        let columns = (0..self.workers[0].draws.0.len()).into_par_iter();
+        let columns = (0..self.at.workers[0].draws.0.len()).into_par_iter();
         let rhat = |(_, estimate): &(usize, Estimate)| estimate.rhat.unwrap_or(f64::INFINITY);
-        match self.worst.and_then(|(column, _)| failed(column)) {
-            Some(still) if !thorough || (self.iterations > 2 * PATIENCE && rhat(&still) < STRAYING) => {
+        match self.at.worst.and_then(|(column, _)| failed(column)) {
+            Some(still) if !thorough || (self.at.iterations > 2 * PATIENCE && rhat(&still) < STRAYING) => {
                 Some(still)
             }
             _ if thorough => columns.filter_map(failed).max_by(|a, b| rhat(a).total_cmp(&rhat(b))),
@@ -114,8 +117,9 @@ impl Runner<'_> {
     }
 
     pub(super) fn divergent_units(&self) -> Vec<usize> {
-        let allowed = MOST_DIVERGENT * (self.iterations * self.workers.len()) as f64;
-        let count = |unit: usize| self.workers.iter().map(|worker| worker.divergences[unit]).sum::<usize>();
+        let allowed = MOST_DIVERGENT * (self.at.iterations * self.at.workers.len()) as f64;
+        let count =
+            |unit: usize| self.at.workers.iter().map(|worker| worker.divergences[unit]).sum::<usize>();
         (0..self.setup.model.units.len()).filter(|&unit| count(unit) as f64 > allowed).collect()
     }
 }

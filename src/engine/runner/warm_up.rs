@@ -2,107 +2,115 @@
 
 use rayon::prelude::*;
 
-use super::{Runner, Worker};
+use super::{Phase, Runner, Tuning, Worker};
 use crate::engine::Stage;
 use crate::engine::chain::{Lesson, Setup};
 use crate::engine::labels::Alignment;
 use crate::engine::modes::Atlas;
 use crate::error::Result;
-use crate::model::State;
+use crate::model::{Model, State};
 
 /// Walks are tried for so many draws, to give each subject about this many effective draws for each.
 const PILOT: usize = 150;
 pub const EFFICIENCY: f64 = 0.2;
 
-impl Runner<'_> {
-    /// Tunes the chains, and forgets any draws so far. To `survey` is to look for modes midway, under switching.
-    pub(super) fn warm_up(&mut self, mut length: usize, survey: bool) -> Result<()> {
-        let model = self.setup.model;
+impl Tuning {
+    /// The first plan of a warm-up. To `survey` is to look for modes midway, under switching.
+    pub fn new(model: &Model, length: usize, survey: bool) -> Self {
         if survey && model.layout.exchanges() && !model.has_ties() {
-            let (chains, is_first) = (self.tune(length / 2)?, self.atlas.is_none());
-            if self.interruption().is_none() {
-                self.report(Stage::Search, 0, 0);
-                self.atlas =
-                    Some(Atlas::survey(model, &chains, self.key.named("survey").branch(self.warmup))?);
-            }
-            for Worker { chain, .. } in &mut self.workers {
-                self.alignment.of_all(&chain.state(model)).into_iter().for_each(|from| chain.relabel(from));
-                // One step size now serves all of a subject's modes, so it must be cautious.
-                chain
-                    .subjects
-                    .iter_mut()
-                    .filter(|_| is_first)
-                    .for_each(|subject| subject.tuning.step.tighten());
-            }
-            length -= length / 2;
+            return Self { done: 0, length: length / 2, after_survey: Some(length - length / 2) };
         }
-        self.tune(length)?;
-        self.forget();
-        if !model.walks.is_empty() && length > 0 {
-            if self.sample(PILOT)?.is_none() {
-                self.hasten(|ess, draws| (EFFICIENCY * draws / ess).clamp(0.5, 8.0));
-            }
-            self.forget();
-        }
+        Self { length, ..Self::default() }
+    }
+}
+
+impl Runner<'_> {
+    /// Does one stretch of a plan.
+    pub(super) fn tune(&mut self, tuning: Tuning) -> Result<()> {
+        let (model, Tuning { done, length, .. }) = (self.setup.model, tuning);
+        self.report(Stage::Warmup, done, length);
+        let stretch = done..length.min(done + self.stretch());
+        self.at.warmup += stretch.len();
+        self.at.phase = Phase::Tuning(Tuning { done: stretch.end, ..tuning });
+        let setup = Setup { atlas: self.atlas.as_ref(), ..self.setup };
+        self.at.workers.par_iter_mut().try_for_each(|worker| {
+            stretch.clone().try_for_each(|iteration| {
+                if model.layout.switches()
+                    && 3 * iteration > length
+                    && iteration.is_multiple_of(length / 200 + 1)
+                {
+                    worker.examples.push(worker.chain.state(model));
+                }
+                worker.chain.sweep(&setup, Lesson::at(iteration, length)).map(drop)
+            })
+        })?;
+        self.renew_pools();
         Ok(())
     }
 
-    /// Runs one plan of warm-up, and aligns the labels by it. Returns some of each chain's states, so aligned.
-    fn tune(&mut self, length: usize) -> Result<Vec<Vec<State>>> {
+    /// Aligns the labels by the plan so far. Returns some of each chain's states, so aligned.
+    pub(super) fn align(&mut self) -> Vec<Vec<State>> {
         let model = self.setup.model;
-        let mut examples = vec![Vec::new(); self.workers.len()];
-        for start in (0..length).step_by(self.stretch()) {
-            self.report(Stage::Warmup, start, length);
-            if self.interruption().is_some() {
-                break;
-            }
-            let stretch = start..length.min(start + self.stretch());
-            self.warmup += stretch.len();
-            let setup = Setup { atlas: self.atlas.as_ref(), ..self.setup };
-            self.workers.par_iter_mut().zip(&mut examples).try_for_each(|(worker, examples)| {
-                stretch.clone().try_for_each(|iteration| {
-                    if model.layout.switches()
-                        && 3 * iteration > length
-                        && iteration.is_multiple_of(length / 200 + 1)
-                    {
-                        examples.push(worker.chain.state(model));
-                    }
-                    worker.chain.sweep(&setup, Lesson::at(iteration, length)).map(drop)
-                })
-            })?;
-            self.renew_pools();
-        }
-
+        let of_worker = |own: &mut Worker| own.examples.drain(..).chain([own.chain.state(model)]).collect();
+        let examples: Vec<Vec<State>> = self.at.workers.iter_mut().map(of_worker).collect();
+        self.at.alignment = Alignment::fit(model, &examples.concat());
         examples
-            .iter_mut()
-            .zip(&self.workers)
-            .for_each(|(examples, worker)| examples.push(worker.chain.state(model)));
-        self.alignment = Alignment::fit(model, &examples.concat());
-        Ok(examples
             .into_iter()
-            .map(|states| states.into_iter().map(|state| self.alignment.apply(state)).collect())
-            .collect())
+            .map(|states| states.into_iter().map(|state| self.at.alignment.apply(state)).collect())
+            .collect()
+    }
+
+    /// Surveys the modes if that comes next, and else forgets any draws so far.
+    pub(super) fn end_tuning(&mut self, tuning: Tuning) -> Result<()> {
+        let (model, chains) = (self.setup.model, self.align());
+        let Some(length) = tuning.after_survey else {
+            self.forget();
+            self.at.phase =
+                if model.walks.is_empty() || tuning.length == 0 { Phase::Sampling } else { Phase::Pilot };
+            return Ok(());
+        };
+        self.report(Stage::Search, 0, 0);
+        let atlas = Atlas::survey(model, &chains, self.key.named("survey").branch(self.at.warmup))?;
+        let is_first = self.atlas.replace(atlas).is_none();
+        for Worker { chain, .. } in &mut self.at.workers {
+            self.at.alignment.of_all(&chain.state(model)).into_iter().for_each(|from| chain.relabel(from));
+            // One step size now serves all of a subject's modes, so it must be cautious.
+            chain.subjects.iter_mut().filter(|_| is_first).for_each(|subject| subject.tuning.step.tighten());
+        }
+        self.at.phase = Phase::Tuning(Tuning::new(model, length, false));
+        Ok(())
+    }
+
+    pub(super) fn pilot(&mut self) -> Result<()> {
+        if self.at.iterations < PILOT {
+            return self.sample(PILOT);
+        }
+        self.hasten(|ess, draws| (EFFICIENCY * draws / ess).clamp(0.5, 8.0));
+        self.forget();
+        self.at.phase = Phase::Sampling;
+        Ok(())
     }
 
     /// Counts the draws so far as warm-up.
-    fn forget(&mut self) {
-        for worker in &mut self.workers {
+    pub(super) fn forget(&mut self) {
+        for worker in &mut self.at.workers {
             (worker.draws, worker.paths, worker.statistics) = Default::default();
             worker.divergences = vec![0; self.setup.model.units.len()];
         }
-        self.warmup += std::mem::take(&mut self.iterations);
-        (self.thinning, self.path_thinning) = (1, 1);
+        self.at.warmup += std::mem::take(&mut self.at.iterations);
+        (self.at.thinning, self.at.path_thinning) = (1, 1);
     }
 
     /// Multiplies the work of each subject by a factor, given its least effective sample size and the number of draws.
     pub(super) fn hasten(&mut self, factor: impl Fn(f64, f64) -> f64) {
-        let (model, draws) = (self.setup.model, (self.workers.len() * self.workers[0].draws.len()) as f64);
+        let (model, draws) =
+            (self.setup.model, (self.at.workers.len() * self.at.workers[0].draws.len()) as f64);
         let (estimates, mut least) = (self.estimates(), vec![draws; model.units.len()]);
         for (column, estimate) in estimates.iter().enumerate() {
             model.unit_of(column).into_iter().for_each(|unit| least[unit] = least[unit].min(estimate.ess()));
         }
         for (subject, &ess) in
-            self.workers.iter_mut().flat_map(|worker| worker.chain.subjects.iter_mut().zip(&least))
+            self.at.workers.iter_mut().flat_map(|worker| worker.chain.subjects.iter_mut().zip(&least))
         {
             subject.hasten(factor(ess, draws), model.has_level());
         }

@@ -196,7 +196,7 @@ fn subjects(model: &Model, summary: &Summary) -> Option<Figure> {
 fn modes(summary: &Summary) -> Option<Figure> {
     let owners = summary.modes.chunk_by(|a, b| a.subject == b.subject).collect_vec();
     let layer = |mode: usize| {
-        let point = |(row, own): (usize, &&[crate::Mode])| {
+        let point = |(row, own): (usize, &&[crate::report::Mode])| {
             let (share, error) = own.get(mode).map(|own| (own.probability, 2.0 * own.mcse.unwrap_or(0.0)))?;
             Some(Point::within(row as f64, [share, 0.0, (share - error).max(0.0), (share + error).min(1.0)]))
         };

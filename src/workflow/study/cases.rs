@@ -48,7 +48,7 @@ impl<'a> Cases<'a> {
             () => String::new(),
         };
         if !fault.is_empty() {
-            return Err(crate::Error::new(fault));
+            return Err(crate::error::Error::new(fault));
         }
         let alone = |file: &ModelFile| if is_benchmark { file.clone().unpooled() } else { file.clone() };
         let mut files = study.models.iter().map(|(_, file)| alone(file)).collect_vec();

@@ -91,12 +91,13 @@ impl<T> From<Error> for Record<T> {
 pub struct Folder {
     pub path: PathBuf,
     pub manifest: Manifest,
+    /// It keeps other processes out while this one writes.
+    _claim: Option<Destination>,
 }
 
 impl Folder {
     pub fn open(cases: &Cases<'_>, source: &Source, path: &Path) -> Result<Self> {
-        let (study, mut design) = (cases.study, Vec::new());
-        study.design.write(&mut design).map_err(|cause| error!("cannot lay out the design: {cause}"))?;
+        let study = cases.study;
         let (names, models) =
             study.models.iter().map(|(name, file)| (name.clone(), file.text.clone())).unzip();
         let truth = study.truth.as_ref().map(|file| file.text.clone());
@@ -104,7 +105,7 @@ impl Folder {
             task: cases.task,
             models,
             truth,
-            design: crc32fast::hash(&design),
+            design: crc32fast::hash(study.design.to_csv().as_bytes()),
             is_data: study.is_data,
             seed: study.seed,
         };
@@ -123,9 +124,13 @@ impl Folder {
         )
     }
 
+    fn as_it_is(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.into(), manifest: store::read_manifest(Kind::Study, path)?, _claim: None })
+    }
+
     /// A study that has all its replicates.
     pub fn finished(path: &Path) -> Result<Self> {
-        let own = Self { path: path.into(), manifest: store::read_manifest(Kind::Study, path)? };
+        let own = Self::as_it_is(path)?;
         let is_whole =
             own.manifest.shard == Shard::WHOLE && own.own().all(|number| own.result(number).exists());
         is_whole.then_some(own).ok_or_else(|| {
@@ -157,19 +162,21 @@ impl Folder {
 
     /// Takes up the same study, or begins a new one.
     fn claim(path: &Path, manifest: Manifest, overwrite: bool) -> Result<Self> {
-        match store::read_manifest::<Manifest>(Kind::Study, path) {
-            Ok(old) if old.setup == manifest.setup => store::write_manifest(Kind::Study, path, &manifest)?,
-            Ok(_) if !overwrite => {
-                return Err(error!("{} holds a study of another model, design or seed", path.display())
-                    .help("choose another folder, or add `--overwrite`"));
+        let claim = Destination::claim_for(Kind::Study, path, true)?;
+        match claim.is_filled().then(|| store::read_manifest::<Manifest>(Kind::Study, path)) {
+            Some(Ok(old)) if old.setup == manifest.setup => {
+                store::write_manifest(Kind::Study, path, &manifest)?
             }
-            _ => Destination::claim_for(Kind::Study, path, overwrite)?.commit(
-                Kind::Study,
-                &manifest,
-                |_| Ok(()),
-            )?,
+            Some(old) if !overwrite => {
+                return old.and(Err(error!(
+                    "{} holds a study of another model, design or seed",
+                    path.display()
+                )
+                .help("choose another folder, or add `--overwrite`")));
+            }
+            _ => claim.commit(Kind::Study, |_| Ok(&manifest))?,
         }
-        Ok(Self { path: path.into(), manifest })
+        Ok(Self { path: path.into(), manifest, _claim: Some(claim) })
     }
 
     /// Each source has its own results.
@@ -257,10 +264,7 @@ impl Folder {
 
 /// Joins the folders of all shards of a study into one.
 pub fn merge(shards: &[PathBuf], out: &Path, overwrite: bool) -> Result<Findings> {
-    let open = |path: &PathBuf| {
-        Ok(Folder { path: path.clone(), manifest: store::read_manifest(Kind::Study, path)? })
-    };
-    let shards: Vec<Folder> = shards.iter().map(open).collect::<Result<_>>()?;
+    let shards: Vec<Folder> = shards.iter().map(|path| Folder::as_it_is(path)).try_collect()?;
     let first = shards.first().ok_or_else(|| error!("there are no shards to merge"))?;
     let (whole, count) =
         (Manifest { shard: Shard::WHOLE, ..first.manifest.clone() }, first.manifest.shard.of);

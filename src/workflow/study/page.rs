@@ -129,7 +129,7 @@ fn confusion(own: &Confusion) -> Vec<Figure> {
         ["true model", "number of the most probable model"],
         [Layer::new("", Mark::Tiles, 5, tiles)],
     );
-    let curve = |(name, bins): (&String, &Vec<crate::Bin>)| {
+    let curve = |(name, bins): (&String, &Vec<crate::calibration::Bin>)| {
         let points =
             bins.iter().filter(|own| own.replicates > 0).map(|own| Point::at(own.probability, own.frequency));
         Panel::new(
@@ -183,7 +183,7 @@ fn agreement(own: &Benchmark, folder: &Folder) -> Result<Vec<Figure>> {
         .chunk_by(|a, b| a.name == b.name)
         .cartesian_product([(Measure::Error, "error (exact SDs)"), (Measure::SdRatio, "SD ratio")])
         .map(|(trials, (measure, label))| {
-            let line = |of: fn(&crate::Score) -> f64| {
+            let line = |of: fn(&crate::calibration::Score) -> f64| {
                 trials
                     .iter()
                     .filter_map(move |own| Some(Point::at(own.trial? as f64, of(own.scores.get(&measure)?))))

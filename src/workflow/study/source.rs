@@ -14,6 +14,7 @@ use crate::engine::{self, Bands, Engine, FitOptions, Goal, Network, Posterior, R
 use crate::error::{Result, error};
 use crate::math::random::Key;
 use crate::model::Model;
+use crate::store::Journal;
 
 /// The most draws of a replicate that are judged.
 const MOST_DRAWS: usize = 1000;
@@ -61,6 +62,7 @@ pub fn fit(
         &FitOptions { engine, seed: key.stream().random(), ..FitOptions::default() },
         goal,
         &Silent,
+        Journal::none(),
     )
 }
 
