@@ -26,7 +26,7 @@ OPERATIONS = {
         "simulate static.toml --like data.csv --seed 1 --out own.csv",
         "dw.simulate('static.toml', like='data.csv', seed=1)",
     ),
-    "density": ("density ddm points.csv --gradient", "dw.log_density_gradient('ddm', **pd.read_csv('points.csv'))"),
+    "density": ("density ddm points.csv --gradient", "dw.log_density_gradient('ddm', **pd.read_csv('points.csv', true_values=['upper'], false_values=['lower']))"),
     "fit": (f"fit static.toml --data data.csv {FIT}", "dw.fit('static.toml', 'data.csv', out='own')"),
     "fit, switching": (
         f"fit switching.toml --data few.csv --draws 100 {FIT}",
@@ -56,8 +56,8 @@ OPERATIONS = {
         "dw.fit('walk.toml', 'walk.csv', estimator='net', out='own')",
     ),
     "calibrate": (
-        "calibrate plain.toml --like few.csv --replicates 10 --out own",
-        "dw.calibrate('plain.toml', 'own', like='few.csv', replicates=10)",
+        "calibrate walk.toml --like series.csv --replicates 4 --out own",
+        "dw.calibrate('walk.toml', 'own', like='series.csv', replicates=4)",
     ),
     "benchmark": (
         "benchmark walk.toml --like series.csv --estimator net --replicates 2 --out own",
@@ -67,7 +67,7 @@ OPERATIONS = {
 # What later operations start from, and the one that makes it.
 KEPT = {"fit": "static", "fit, switching": "switching", "fit, walk": "walk", "train": "net"}
 # The responses; the subjects and trials of the static model, of the switching one and of the walk; the points.
-SIZES = {"small": (3, (6, 150), (4, 150), (1, 100), 1000), "large": (4, (300, 80), (12, 300), (2, 500), 1_000_000)}
+SIZES = {"small": (3, (6, 150), (4, 150), (1, 50), 1000), "large": (4, (300, 80), (10, 250), (1, 300), 1_000_000)}
 
 
 def prepare(folder: Path, size: str) -> None:
@@ -83,7 +83,7 @@ def prepare(folder: Path, size: str) -> None:
     with (folder / "points.csv").open("w") as file:
         file.write("response,rt,v,a,t0\n")
         file.writelines(
-            f"{at % 2}{''.join(f',{stream.uniform(*own):.4f}' for own in ranges)}\n" for at in range(points)
+            f"{['lower', 'upper'][at % 2]}{''.join(f',{stream.uniform(*own):.4f}' for own in ranges)}\n" for at in range(points)
         )
     for options in ["--out plain", "--draws 100 --out begun"]:
         run(BINARY, *f"fit plain.toml --data data.csv --no-report {options}".split(), folder=folder)

@@ -61,7 +61,9 @@ fn operate(name: &str) -> Result<()> {
             driftwalk::train(&files, &table("walk.csv")?, &options, Some(destination), &Silent).map(drop)
         }
         "fit, network" => fit(load("walk", "walk.csv")?, Some(&network()?), None),
-        "calibrate" => study("plain", "few.csv", 10)?.calibrate(&Source::Exact(None), own, &Silent).map(drop),
+        "calibrate" => {
+            study("walk", "series.csv", 4)?.calibrate(&Source::Exact(None), own, &Silent).map(drop)
+        }
         "benchmark" => study("walk", "series.csv", 2)?
             .benchmark(&Source::Network(network()?.into()), own, &Silent)
             .map(drop),

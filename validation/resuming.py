@@ -57,7 +57,8 @@ def check(name: str, folder: Path) -> bool:
     model.write_text(text)
     rows = (f"{own},{1 + 4 * trial // trials}\n" for own in range(subjects) for trial in range(trials))
     (design := folder / "design.csv").write_text("subject,block\n" + "".join(rows))
-    run("simulate", model, "--like", design, "--seed", 1, "--out", data)
+    size = ["--like", design] if BLOCKS in text else ["--subjects", subjects, "--trials", trials]
+    run("simulate", model, *size, "--seed", 1, "--out", data)
     if name == "amortized":
         run("train", model, "--like", data, "--steps", 20, "--out", folder / "net", "--overwrite")
     start: list[object] = ["train", model, "--like"] if name == "train" else ["fit", model, "--no-report", "--data"]

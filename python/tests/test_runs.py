@@ -83,3 +83,11 @@ def test_ctrl_c_stops_a_fit_and_other_threads_run_meanwhile(model, data):
     before = time.process_time()
     time.sleep(0.3)
     assert time.process_time() - before < 0.1
+
+
+def test_a_run_is_extended_to_the_draws_of_a_longer_one(tmp_path):
+    model = dw.Model(family="ddm")
+    data = dw.simulate(model, trials=100, values={"v": 1, "a": 1.5, "t0": 0.3}, seed=1).data
+    with pytest.warns(dw.UnreliableWarning):
+        dw.fit(model, data, draws=10, out=tmp_path / "run")
+        assert dw.resume(tmp_path / "run", draws=25).draws().equals(dw.fit(model, data, draws=25).draws())

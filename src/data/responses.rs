@@ -1,6 +1,7 @@
 //! Working out the set of responses, each row's response, and the response that its stimulus calls for.
 
 use itertools::Itertools;
+use unicode_normalization::UnicodeNormalization;
 
 use super::cell;
 use super::roles::{Needs, Roles};
@@ -10,6 +11,8 @@ use crate::error::{Result, error, list};
 const MOST_RESPONSES: usize = 32;
 /// With no stimulus to vouch for it, a third response rarer than this is taken for a slip.
 const RAREST_RESPONSE: f64 = 0.005;
+/// So is a stimulus that is this rare, and is all but a response.
+const RAREST_STIMULUS: f64 = 0.02;
 /// A mark for no response on more than this share of the rows that have an RT is taken for a response.
 const MOST_UNANSWERED: f64 = 0.1;
 /// Pairs of codes in which one implies the other. The first two say for themselves which is upper.
@@ -120,6 +123,7 @@ impl Responses {
                 given.find(level).filter(|_| !coded_by_accuracy).map_or(Stimulus::Neither, Stimulus::Response)
             };
             let calls: Vec<_> = factor.levels.iter().map(called).collect();
+            check_stimuli(table, factor, &calls, &given.levels)?;
             stimuli = factor
                 .rows
                 .iter()
@@ -143,6 +147,33 @@ impl Responses {
         }
         Ok(Self { given, stimuli, origin })
     }
+}
+
+/// Checks that no slip of the finger has become a stimulus with no right response.
+fn check_stimuli(table: &Table, stimulus: &Factor, calls: &[Stimulus], responses: &[String]) -> Result<()> {
+    let counts = stimulus.rows.iter().flatten().map(|&level| level as usize).counts();
+    let others = (0..calls.len()).filter(|&level| calls[level] == Stimulus::Neither).collect_vec();
+    if others.iter().map(|level| counts[level]).sum::<usize>() > table.len() / 2 {
+        return Ok(());
+    }
+    for level in
+        others.into_iter().filter(|level| (counts[level] as f64) < RAREST_STIMULUS * table.len() as f64)
+    {
+        let text = cell::code(&stimulus.levels[level].nfkc().collect::<String>());
+        // Any two short codes are one letter apart.
+        let is_near = |own: &&String| {
+            strsim::damerau_levenshtein(&text, &cell::code(own)) <= usize::from(own.len() > 2)
+        };
+        if let Some((meant, row)) = responses.iter().find(is_near).zip(stimulus.rows_at(level).next()) {
+            return Err(error!(
+                "the stimulus `{}` is no response, but looks like `{meant}`",
+                stimulus.levels[level]
+            )
+            .at(table.place(row))
+            .help("correct the cell; if no response is right there, give it a name that is unlike theirs"));
+        }
+    }
+    Ok(())
 }
 
 /// Whether each row was correct, from a column in which 1 means `is_correct`.

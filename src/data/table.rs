@@ -1,6 +1,7 @@
 //! A table of text, with each row's line in its file.
 
 use indexmap::IndexSet;
+use unicode_normalization::UnicodeNormalization;
 
 use super::cell;
 use super::roles::Levels;
@@ -38,8 +39,10 @@ pub struct Factor {
 }
 
 impl Column {
+    /// An accent is the same whether or not it was saved apart from its letter.
     pub(super) fn push(&mut self, text: &str) {
-        let index = self.texts.get_index_of(text).unwrap_or_else(|| self.texts.insert_full(text.into()).0);
+        let composed = || if text.is_ascii() { text.into() } else { text.nfc().collect() };
+        let index = self.texts.get_index_of(text).unwrap_or_else(|| self.texts.insert_full(composed()).0);
         self.rows.push(index as u32);
     }
 

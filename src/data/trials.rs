@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use super::cell;
 use super::responses::{Origin, Responses, Stimulus};
 use super::roles::{Needs, Roles};
@@ -120,6 +122,14 @@ impl Trials {
 
     /// Screens the trials, and notes those that are no plain responses.
     fn take_stock(&mut self, ignored: &[bool]) -> Result<()> {
+        let neither = self.stimuli.iter().positions(|own| *own == Stimulus::Neither).collect_vec();
+        if (1..self.stimuli.len()).contains(&neither.len()) {
+            self.table.notes.push(format!(
+                "{} row(s) have a stimulus that equals no response, so none is right there. The first is {}.",
+                neither.len(),
+                self.table.place(neither[0])
+            ));
+        }
         let (needed, lacking) = match self.origin {
             Origin::Series(_) => ("a value", "have no value"),
             _ => ("both a response and an RT", "have no response or no RT"),

@@ -6,6 +6,7 @@
 mod alias;
 mod amortized;
 mod chain;
+mod following;
 mod guide;
 mod independent;
 mod kernel;

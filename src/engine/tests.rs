@@ -21,7 +21,11 @@ fn features(model: &Model, state: &State) -> Vec<f64> {
 
 /// The largest gap between the prior and the chain, in Monte Carlo errors.
 fn geweke(text: &str, engine: Engine, lesson: Lesson, jumps: bool) -> f64 {
-    let (mut model, key) = (simulated(&format!("{PRIORS}{text}"), 3, 4, &[]), Key::new(1));
+    geweke_among(3, text, engine, lesson, jumps)
+}
+
+fn geweke_among(subjects: usize, text: &str, engine: Engine, lesson: Lesson, jumps: bool) -> f64 {
+    let (mut model, key) = (simulated(&format!("{PRIORS}{text}"), subjects, 4, &[]), Key::new(1));
     let from_prior = |model: &Model, draw| {
         model.draw_state(&Values::default(), key.named("prior").branch(draw)).unwrap().0
     };
@@ -86,6 +90,17 @@ fn assert_exact(text: &str, engine: Engine) {
 fn a_full_covariance_keeps_its_prior() {
     assert_exact(&format!("{UNBOUNDED}[population]\ncovariance = 'huang_wand(0.3, df = 6)'"), Engine::Nuts);
     assert_exact(&format!("{UNBOUNDED}[population]\ncovariance = 'lkj(2)'"), Engine::Hmc);
+}
+
+#[test]
+fn a_crowd_keeps_its_prior() {
+    for text in [
+        format!("{UNBOUNDED}[population]\ncovariance = 'lkj(2)'\nbetween = {{ a = 'I(subject > 8)' }}\neffect = 'normal(0, 0.1)'"),
+        "a = { link = 'identity', bounds = [0.8, 2], prior = 'gamma(9, rate = 7)' }\nt0 = 0.2\n[population]\ncovariance = 'inverse_wishart(8, 0.2)'".into(),
+    ] {
+        let gap = geweke_among(16, &text, Engine::Hmc, Lesson::default(), false);
+        assert!(gap < 4.0, "{gap}: {text}");
+    }
 }
 
 #[test]

@@ -9,10 +9,13 @@
 //! The covariance moves by HMC with the subjects integrated out, under normal stand-ins for their
 //! likelihoods. Each subject keeps its standardised place in its approximate posterior, which is non-centred
 //! where data are weak and centred where they are strong. A Metropolis step on the true likelihood makes it exact.
+//!
+//! Among many subjects the spread is a whole factor, and the mean also leads them (see [`super::following`]).
 
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Lesson, Setup};
+use super::following::Following;
 use super::noncentred::{Basis, NonCentred};
 use super::stand_in::{self, StandIn};
 use super::subject::Subject;
@@ -20,7 +23,7 @@ use super::tuning::Average;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::random::{self, Stream};
 
-use crate::model::{Level, Priors};
+use crate::model::{Level, Model, Priors};
 use crate::population::{Group, Population};
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::step_size::StepSize;
@@ -34,9 +37,11 @@ const NEEDED_FROM_WITH_FLOOR: f64 = 0.8;
 const ENOUGH_JUMPED: f64 = 0.8;
 /// The most leapfrog steps of a covariance move, on average.
 const MOST_STEPS: f64 = 40.0;
-
-/// A shift's trajectory doubles at most this often.
+/// A population is crowded from this many subjects for each of its coefficients.
+const CROWD: usize = 8;
+/// How often the trajectory of a shift doubles at most, and that of a mean that leads the subjects.
 const DEEPEST_SHIFT: usize = 4;
+const DEEPEST_LEAD: usize = 2;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Transport {
@@ -46,13 +51,14 @@ pub struct Transport {
     /// The share of the subjects that a jump between modes moves.
     jumped: Average,
     shift_step: StepSize,
+    lead_step: StepSize,
     step: StepSize,
     duration: StepSize,
     /// The share of the way to an independent draw that the mean is moved.
     stride: StepSize,
     /// The mean squared gradient by each of the covariance's coordinates, which is their metric.
     information: Vec<Average>,
-    /// Over blocks, the basis of a shift and its metric. They cost too much to work out for every sweep.
+    /// Over blocks or in a crowd, the basis of a shift and its metric. They cost too much to work out for every sweep.
     chart: Option<(Option<Basis>, Factor)>,
 }
 
@@ -63,6 +69,7 @@ impl Default for Transport {
             shrinkage: Average(0.7),
             jumped: Average(0.0),
             shift_step: StepSize::new(0.5, 1.5, 0.8),
+            lead_step: StepSize::new(0.5, 1.5, 0.8),
             step: StepSize::new(0.2, 1.5, 0.8),
             duration: StepSize::new(1.5, 3.0, 0.5),
             stride: StepSize::new(0.5, 1.0, 0.45),
@@ -84,6 +91,13 @@ struct Mover<'a> {
     setup: &'a Setup<'a>,
     stand_ins: Vec<StandIn>,
     lesson: Lesson,
+}
+
+/// With many subjects, the errors of their stand-ins add up to more than the covariance's own move can bear.
+fn is_crowded(model: &Model) -> bool {
+    let has_many =
+        |own: &Population| !own.covariance.law.is_diagonal() && model.units.len() >= CROWD * own.size();
+    model.population.as_ref().is_some_and(has_many) && !model.has_ties() && !model.layout.switches()
 }
 
 impl Transport {
@@ -108,7 +122,8 @@ impl Transport {
             stand_ins: subjects.iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect(),
             lesson,
         };
-        if model.blocks.is_some()
+        let is_charted = model.blocks.is_some() || is_crowded(model);
+        if is_charted
             && (self.chart.is_none() || (lesson.rough && (lesson.adopt || random::uniform(stream) < 0.05)))
         {
             let basis = Basis::fit(model, level, &mover.stand_ins);
@@ -116,7 +131,7 @@ impl Transport {
                 .and_then(|target| target.metric(&mover.stand_ins, true));
             self.chart = metric.map(|metric| (basis, metric));
         }
-        if self.active && model.blocks.is_some() == self.chart.is_some() {
+        if self.active && is_charted == self.chart.is_some() {
             let acceptance = mover.shift(self.shift_step.get(), self.chart.as_ref(), level, subjects, stream);
             if lesson.step_sizes {
                 self.shift_step.learn(acceptance.unwrap_or(0.0));
@@ -142,13 +157,14 @@ impl Transport {
             }
         }
         if lesson.adopt {
-            [&mut self.shift_step, &mut self.step, &mut self.duration, &mut self.stride]
+            [&mut self.shift_step, &mut self.lead_step, &mut self.step, &mut self.duration, &mut self.stride]
                 .into_iter()
                 .for_each(StepSize::settle);
         }
     }
 
-    /// If some entries are tied, a step that is reversible under the stand-ins. Returns the frame after it.
+    /// In a crowd the mean leads. If some entries are tied, it takes a step that is reversible under the stand-ins.
+    /// Returns the frame after that.
     fn move_mean(
         &mut self,
         mover: &Mover<'_>,
@@ -158,6 +174,13 @@ impl Transport {
         stream: &mut Stream,
     ) -> Option<Frame> {
         let frame = mover.frame(level.group.clone()?)?;
+        if self.active && is_crowded(mover.setup.model) {
+            let acceptance = mover.lead(self.lead_step.get(), population, &frame, level, subjects, stream);
+            if mover.lesson.step_sizes {
+                self.lead_step.learn(acceptance.unwrap_or(0.0));
+            }
+            return mover.frame(level.group.clone()?);
+        }
         let law = population
             .covariance
             .has_ties()
@@ -322,6 +345,37 @@ impl Mover<'_> {
             subjects,
             stream,
         );
+        Some(transition.acceptance)
+    }
+
+    /// Moves the mean by NUTS, with the subjects following. Returns its mean acceptance probability.
+    fn lead(
+        &self,
+        step: f64,
+        population: &Population,
+        Frame { group, prior: priors, posteriors }: &Frame,
+        level: &mut Level,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<f64> {
+        let (setup, metric) = (self.setup, &stand_in::marginal_mean(population, priors, posteriors)?.factor);
+        let places = Following::places(setup, subjects);
+        let target = &Following {
+            setup,
+            mean_prior: &population.mean,
+            start: &group.mean,
+            priors,
+            posteriors,
+            subjects: places,
+        };
+        let start = Some(target.point(group.mean.clone())).filter(Point::is_finite)?;
+        let hamiltonian =
+            Hamiltonian { target, metric, step_size: step * (0.6 + 0.6 * random::uniform(stream)) };
+        let (end, transition) = nuts::step_within(DEEPEST_LEAD, &hamiltonian, start.clone(), stream);
+        let proposed =
+            Level { group: Some(Group { mean: end.position.clone(), ..group.clone() }), blocks: None };
+        let carry = |unit: usize, _: &[f64]| (target.carry(&end.position, unit), 0.0);
+        self.attempt(proposed, start.log_density - end.log_density, carry, level, subjects, stream);
         Some(transition.acceptance)
     }
 

@@ -24,7 +24,8 @@ fn text_files_are_read_however_they_were_saved() {
     let expected = understood(desk.write("model.toml", MODEL).write("data.csv", CLEAN), "data.csv");
     let quoted: String =
         CLEAN.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\"").replace('.', ","))).collect();
-    let variants: [Vec<u8>; 12] = [
+    let variants: [Vec<u8>; 13] = [
+        CLEAN.replacen('ë', "e\u{308}", 1).into(),
         CLEAN.replace(',', "\t").into(),
         CLEAN.replace(',', ";").replace('.', ",").into(),
         quoted.into(),
@@ -122,5 +123,20 @@ fn coefficients_are_named_by_their_levels_and_terms() {
             .filter(|name| name.starts_with('v'))
             .collect();
         assert_eq!(names.join(" "), expected);
+    }
+}
+
+#[test]
+fn a_stimulus_that_equals_no_response_is_counted_and_a_misspelt_one_is_refused() {
+    let desk = Desk::new();
+    desk.write("model.toml", "family = 'lba'\nparameters = { v = 'match' }");
+    let check = |odd: &str| {
+        let usual = "1,left,left,0.5\n1,right,right,0.6\n".repeat(50);
+        desk.write("data.csv", format!("subject,stimulus,response,rt\n{usual}1,{odd},left,0.7"))
+            .run("check model.toml --data data.csv")
+    };
+    assert!(check("both").out.contains("1 row(s) have a stimulus that equals no response"));
+    for slip in ["left.", "ｌｅｆｔ", "lfet"] {
+        assert!(check(slip).err.contains("looks like `left`\n  data.csv:102"));
     }
 }

@@ -18,7 +18,7 @@ const EXTREMES: &str =
 const MODELS: [&str; 4] = [
     "family = 'ddm'
     data = { drop = 'x > 2.5', ignore = 'rt < 0.2 & cue == \"fast\"', rt_range = [0.1, 9], deadline = 5, fast_guesses = 'ewma(lambda = 0.2, limit = 0.1)' }
-    columns = { y = 'log(x + 3) * 2 ^ trial / abs(lag(x, 2) - 7)' }
+    columns = { y = 'log(x + 3) * 2 ^ block / abs(lag(x, 2) - 7)' }
     contrasts = { cue = 'sum' }
     parameters = { v = '0 + direction * cue + poly(x, 2) + I(y > 1)', a = { formula = 'lag(error) + factor(block)', prior = 'student_t(3, 0, 1)', bounds = [0.3, 5] }, guess = '1' }
     population = { sd = 'gamma(2, rate = 4)', covariance = 'lkj(2)', shared = 't0', between = { a = 'group' } }",

@@ -51,8 +51,8 @@ fn a_fit_that_is_stopped_after_every_stretch_has_the_draws_of_an_unbroken_one() 
         let whole = driftwalk::fit(model.clone(), &options, &Silent).unwrap();
         let destination = Destination::claim(&desk.path("run"), false).unwrap();
         driftwalk::fit_into(model, None, &options, destination, &After(0.into())).unwrap();
-        let is_stopped = |_: &usize| {
-            let monitor = After(2.into());
+        let is_stopped = |turn: &usize| {
+            let monitor = After((2 + turn % 2).into());
             driftwalk::resume(&desk.path("run"), &ResumeOptions::default(), &Families::default(), &monitor)
                 .unwrap();
             desk.path("run/unfinished-run.msgpack").exists()
