@@ -26,7 +26,10 @@ OPERATIONS = {
         "simulate static.toml --like data.csv --seed 1 --out own.csv",
         "dw.simulate('static.toml', like='data.csv', seed=1)",
     ),
-    "density": ("density ddm points.csv --gradient", "dw.log_density_gradient('ddm', **pd.read_csv('points.csv', true_values=['upper'], false_values=['lower']))"),
+    "density": (
+        "density ddm points.csv --gradient",
+        "dw.log_density_gradient('ddm', **pd.read_csv('points.csv', true_values=['upper'], false_values=['lower']))",
+    ),
     "fit": (f"fit static.toml --data data.csv {FIT}", "dw.fit('static.toml', 'data.csv', out='own')"),
     "fit, switching": (
         f"fit switching.toml --data few.csv --draws 100 {FIT}",
@@ -83,7 +86,8 @@ def prepare(folder: Path, size: str) -> None:
     with (folder / "points.csv").open("w") as file:
         file.write("response,rt,v,a,t0\n")
         file.writelines(
-            f"{['lower', 'upper'][at % 2]}{''.join(f',{stream.uniform(*own):.4f}' for own in ranges)}\n" for at in range(points)
+            f"{['lower', 'upper'][at % 2]}{''.join(f',{stream.uniform(*own):.4f}' for own in ranges)}\n"
+            for at in range(points)
         )
     for options in ["--out plain", "--draws 100 --out begun"]:
         run(BINARY, *f"fit plain.toml --data data.csv --no-report {options}".split(), folder=folder)
@@ -92,11 +96,12 @@ def prepare(folder: Path, size: str) -> None:
 def cells(name: str, folder: Path, library: str) -> list[str]:
     """An operation's time and memory through each interface."""
     found = []
-    for command in [
+    commands: list[list[object]] = [
         [BINARY, *OPERATIONS[name][0].split()],
         [library, name],
         [sys.executable, __file__, "--call", name],
-    ]:
+    ]
+    for command in commands:
         shutil.rmtree(folder / "own", ignore_errors=True)
         if name == "resume":
             shutil.copytree(folder / "begun", folder / "short", dirs_exist_ok=True)
