@@ -18,6 +18,11 @@ data = { response = "correct", upper = "1" }
 parameters = { v = "0 + condition", sv = "1", sw = "1", st0 = "1" }
 population = { pooling = "none" }
 """
+THRESHOLD = """family = "ddm"
+data = { response = "correct", upper = "1", drop = "subject != 6" }
+parameters = { v = "0 + factor(difficulty)" }
+dynamics = { kind = "random_walk", parameters = "a", sd = "half_normal(0.1)" }
+"""
 
 
 def kept(model: Path, trials: Path, folder: Path, *options: object) -> Path:
@@ -106,7 +111,16 @@ def psychometric(folder: Path) -> bool:
     return drawn(fitted, {"psychometric": "Psychometric curves"})
 
 
-JOBS: dict[str, Callable[[Path], bool]] = {job.__name__: job for job in [switching, lexical, calibration, psychometric]}
+def threshold(folder: Path) -> bool:
+    """The README's figure: one subject's threshold, from a model that is not told the instructions."""
+    folder.with_suffix(".toml").write_text(THRESHOLD)
+    run("report", kept(folder.with_suffix(".toml"), data("schumacher2024_colour.csv"), folder), "--by", "condition")
+    return drawn(folder, {"paths": "The threshold"})
+
+
+JOBS: dict[str, Callable[[Path], bool]] = {
+    job.__name__: job for job in [switching, lexical, calibration, psychometric, threshold]
+}
 
 if __name__ == "__main__":
     with workplace() as scratch:
