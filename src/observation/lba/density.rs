@@ -58,8 +58,9 @@ struct Work<S: Simd> {
 struct Truncation<S: Simd> {
     ratio: Lanes<S>,
     pdf: Lanes<S>,
-    /// The probability of a negative drift.
-    lost: Lanes<S>,
+    /// The probability of a negative drift is a step of 0 or 1, plus this signed tail.
+    step: Lanes<S>,
+    tail: Lanes<S>,
     inverse_kept: Lanes<S>,
 }
 
@@ -69,8 +70,9 @@ impl<S: Simd> Truncation<S> {
         let pdf = exp_or_tiny((ratio * -0.5).mul_add(ratio, -LN_SQRT_2PI));
         let tail = pdf * mills(ratio.abs());
         let positive = ratio.simd_gt(0.0);
-        let kept = positive.select(1.0 - tail, tail);
-        Self { ratio, pdf, lost: positive.select(tail, 1.0 - tail), inverse_kept: 1.0 / kept }
+        let (step, tail) =
+            (positive.select(splat(ratio.simd, 0.0), splat(ratio.simd, 1.0)), positive.select(tail, -tail));
+        Self { ratio, pdf, step, tail, inverse_kept: 1.0 / ((1.0 - step) - tail) }
     }
 }
 
@@ -277,13 +279,17 @@ impl<S: Simd> Work<S> {
             slopes = [by_gap, by_range, between - by_gap];
         } else {
             let width = range * self.rate;
-            let ramp = z2.max(0.0).min(width);
+            let (mut ramp, mut step) = (z2.max(0.0).min(width), half.copysign(z2) + 0.5);
+            if TRUNCATED {
+                // Under a negative mean the ramp is the whole width, so both of these are exact.
+                (ramp, step) = (ramp - width * truncation.step, step - truncation.step);
+            }
             self.core = ramp + (z1.mul_sub(signed1, pdf1) - z2.mul_sub(signed2, pdf2));
             terms = ramp + pdf1 + pdf2;
-            slopes = [between, (half.copysign(z2) + 0.5) - signed2, -between];
+            slopes = [between, step - signed2, -between];
             if TRUNCATED {
-                self.core -= width * truncation.lost;
-                slopes = [between, slopes[1] - truncation.lost, width.mul_sub(truncation.pdf, between)];
+                self.core -= width * truncation.tail;
+                slopes = [between, slopes[1] - truncation.tail, width.mul_sub(truncation.pdf, between)];
             }
             value = self.core * (self.time * sd * self.inverse_range);
         }
@@ -316,7 +322,7 @@ mod tests {
             draw(0.01, 5.0),
             draw(1e-7, 5.0),
             drifts(draw(1.0, 15.0)),
-            draw(0.3, 3.0),
+            draw(0.15, 3.0),
             vec![0.0; TRIALS],
             drifts(draw(1.0, 15.0)),
         ];
