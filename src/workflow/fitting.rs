@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::resume::{ResumeOptions, journalled, kept, unfinished};
-use super::run::{CHECKPOINT, Run};
+use super::run::{CHECKPOINT, DATA, MODEL, Run};
 use crate::data::Table;
 use crate::engine::{self, FitOptions, Goal, Monitor, Network, Silent, Standing};
 use crate::error::{Result, error};
@@ -41,12 +41,17 @@ impl Job {
     }
 
     fn join(&self, families: &Families) -> Result<Model> {
-        let file = ModelFile::parse("model.toml", &self.model, families)?;
-        let table = Table::parse("data.csv", &self.data, &file.column_names())?;
-        let mut model = Model::new(file, table)?;
+        let mut model = join(&self.model, &self.data, families)?;
         model.notes.clone_from(&self.notes);
         Ok(model)
     }
+}
+
+/// The model of the texts that a run keeps.
+pub(super) fn join(model: &str, data: &str, families: &Families) -> Result<Model> {
+    let file = ModelFile::parse(MODEL, model, families)?;
+    let table = Table::parse(DATA, data, &file.column_names())?;
+    Model::new(file, table)
 }
 
 /// Fits a model. A fit that does not converge is still a run; its summary says so.
@@ -110,6 +115,7 @@ fn carry_out(
     destination: &Destination,
     monitor: &dyn Monitor,
 ) -> Result<Run> {
+    // Options that will be refused must not replace those of a checkpoint.
     job.options.check(&model)?;
     from.iter().try_for_each(|own| own.check(&job.options))?;
     let started = Instant::now();

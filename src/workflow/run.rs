@@ -17,8 +17,8 @@ use crate::observation::Families;
 use crate::report::{self, Summary};
 use crate::store::{self, Destination, Journal, Kind};
 
-const MODEL: &str = "model.toml";
-const DATA: &str = "data.csv";
+pub(super) const MODEL: &str = "model.toml";
+pub(super) const DATA: &str = "data.csv";
 const SUMMARY: &str = "summary.json";
 const POSTERIOR: &str = "posterior.zarr";
 pub(super) const CHECKPOINT: &str = "checkpoint.msgpack";
@@ -37,8 +37,8 @@ struct Manifest {
     variables: Vec<crate::draws::Variable>,
     /// The draws of each chain that have whole paths.
     path_draws: usize,
-    /// The CRC-32 of the model and the data, and that of the summary and the draws.
-    checksums: [u32; 2],
+    /// The CRC-32 of the model and the data, that of the summary, and that of the draws.
+    checksums: [u32; 3],
 }
 
 /// A model with its posterior.
@@ -80,6 +80,23 @@ fn checksum(texts: &[&str], draws: &[&Draws]) -> u32 {
     sum.finalize()
 }
 
+fn text(folder: &Path, name: &str) -> Result<String> {
+    std::fs::read_to_string(folder.join(name)).map_err(Error::file("read", &folder.join(name)))
+}
+
+fn damaged(folder: &Path, part: &str) -> Error {
+    error!("the run in {} is damaged: the checksum of its {part} does not match", folder.display())
+        .help("copy it or fit it again")
+}
+
+fn read_summary(folder: &Path) -> Result<(Manifest, Summary)> {
+    let (manifest, text): (Manifest, _) = (store::read_manifest(Kind::Run, folder)?, text(folder, SUMMARY)?);
+    if checksum(&[&text], &[]) != manifest.checksums[1] {
+        return Err(damaged(folder, "summary"));
+    }
+    Ok((manifest, serde_json::from_str(&text).map_err(Error::file("read", &folder.join(SUMMARY)))?))
+}
+
 impl Run {
     pub(super) fn new(
         model: Model,
@@ -104,7 +121,7 @@ impl Run {
             converged: summary.converged,
             variables: posterior.draws.variables.clone(),
             path_draws: posterior.paths.length(),
-            checksums: [0; 2],
+            checksums: [0; 3],
         };
         Self {
             model,
@@ -180,27 +197,26 @@ impl Run {
             }
             write("summary.csv", &|out| self.summary.write_csv(out))?;
             store::write_checkpoint(&folder.join(CHECKPOINT), &(job, standing))?;
-            let checksums =
-                [checksum(&[&job.model, &job.data], &[]), checksum(&[&summary], &[&self.draws, &self.paths])];
+            let checksums = [
+                checksum(&[&job.model, &job.data], &[]),
+                checksum(&[&summary], &[]),
+                checksum(&[], &[&self.draws, &self.paths]),
+            ];
             Ok(Manifest { checksums, ..self.manifest.clone() })
         })
     }
 
     /// Reads only the summary of a saved run.
     pub fn open_summary(folder: &Path) -> Result<Summary> {
-        store::read_manifest::<Manifest>(Kind::Run, folder)?;
-        store::read_json(&folder.join(SUMMARY))
+        read_summary(folder).map(|(_, summary)| summary)
     }
 
     /// Opens a saved run.
     pub fn open(folder: &Path, families: &Families) -> Result<Self> {
-        let (manifest, summary): (Manifest, _) =
-            (store::read_manifest(Kind::Run, folder)?, Self::open_summary(folder)?);
-        let text = |name| {
-            std::fs::read_to_string(folder.join(name)).map_err(Error::file("read", &folder.join(name)))
-        };
-        let model = (checksum(&[&text(MODEL)?, &text(DATA)?], &[]) == manifest.checksums[0])
-            .then(|| super::load_model(&folder.join(MODEL), &[folder.join(DATA)], families))
+        let ((manifest, summary), model, data) =
+            (read_summary(folder)?, text(folder, MODEL)?, text(folder, DATA)?);
+        let model = (checksum(&[&model, &data], &[]) == manifest.checksums[0])
+            .then(|| fitting::join(&model, &data, families))
             .transpose()?;
         let model = model.filter(|model| model.variables() == manifest.variables).ok_or_else(|| {
             error!("the model or the data in {} no longer match its draws", folder.display())
@@ -223,12 +239,8 @@ impl Run {
             )
         });
         let paths = paths.transpose()?.unwrap_or_default();
-        if checksum(&[&text(SUMMARY)?], &[&draws, &paths]) != manifest.checksums[1] {
-            return Err(error!(
-                "the run in {} is damaged: its draws or its summary do not match their checksum",
-                folder.display()
-            )
-            .help("copy it or fit it again"));
+        if checksum(&[], &[&draws, &paths]) != manifest.checksums[2] {
+            return Err(damaged(folder, "draws"));
         }
         Ok(Self {
             network: (summary.engine == Engine::Amortized)

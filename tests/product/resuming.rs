@@ -115,6 +115,7 @@ fn a_folder_that_is_busy_or_damaged_gets_an_error_and_is_left_as_it_is() {
     let damage = [
         ("checkpoint.msgpack", "damaged"),
         ("posterior.zarr/posterior/mu/c/0/0/0", "damaged"),
+        ("summary.json", "damaged"),
         ("data.csv", "no longer match"),
         ("manifest.json", "cannot read"),
     ];
@@ -125,6 +126,10 @@ fn a_folder_that_is_busy_or_damaged_gets_an_error_and_is_left_as_it_is() {
         assert!(printed.status == 2 && printed.err.contains(cause), "{name}: {printed:?}");
         desk.write(&name, sound);
     }
+    let summary = desk.read("run/summary.json");
+    desk.write("run/summary.json", summary.replace("\"converged\": false", "\"converged\": true"));
+    assert!(desk.run("summary run").err.contains("damaged"));
+    desk.write("run/summary.json", summary);
     desk.write("run/manifest.json", desk.read("run/manifest.json").replace("\"format\":1", "\"format\":2"));
     assert!(desk.run("resume run --draws 30").err.contains("upgrade"));
     assert_eq!(desk.read("run/draws.csv"), draws);
