@@ -1,5 +1,6 @@
 //! Predictions: data simulated from a run, and their statistics beside those of the observed data.
 
+mod discrepancy;
 mod groups;
 mod replicates;
 mod statistics;
