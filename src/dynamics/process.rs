@@ -12,6 +12,7 @@ use nalgebra::{DMatrix, DVector, DVectorView};
 
 use super::walks::{Confinement, Setting};
 use crate::math::elementary::exponentiate;
+use crate::math::interval::Interval;
 use crate::math::stats::{add_scaled, total};
 
 /// The distance between nodes, as a share of the shortest length.
@@ -46,6 +47,19 @@ impl Basis {
     fn columns(&self) -> impl Iterator<Item = &[f64]> {
         let points = self.kernel.len() / 2;
         self.rows.iter().map(move |row| &self.kernel[points - row..][..=points])
+    }
+}
+
+/// The process at one vector.
+pub struct Curve {
+    basis: Basis,
+    shape: Vec<f64>,
+    pub values: Vec<f64>,
+}
+
+impl AsRef<[f64]> for Curve {
+    fn as_ref(&self) -> &[f64] {
+        &self.values
     }
 }
 
@@ -133,22 +147,22 @@ impl Process {
         (raw, !ends.iter().all(|&end| self.confinement.bounds.surrounds(end)))
     }
 
-    pub fn values(&self, vector: &[f64], trials: usize) -> Vec<f64> {
-        let (mut values, confined) =
-            self.raw(vector, &self.shape(vector, &self.basis(self.length.at(vector))), trials);
+    pub fn curve(&self, vector: &[f64], trials: usize) -> Curve {
+        let basis = self.basis(self.length.at(vector));
+        let shape = self.shape(vector, &basis);
+        let (mut values, confined) = self.raw(vector, &shape, trials);
         if confined {
             values.iter_mut().for_each(|value| *value = self.confinement.apply(*value));
         }
-        values
+        Curve { basis, shape, values }
     }
 
-    /// Adds to the vector's gradient, given the slopes by each trial's value.
-    pub fn pull_back(&self, vector: &[f64], slopes: &mut [f64], gradient: &mut [f64]) {
-        let (length, amplitude) = (self.length.at(vector), self.amplitude.at(vector));
-        let basis = self.basis(length);
-        let shape = self.shape(vector, &basis);
-        if self.raw(vector, &shape, 1).1 {
-            self.raw(vector, &shape, slopes.len())
+    /// Adds to the vector's gradient, given its curve and the slopes by each trial's value.
+    pub fn pull_back(&self, vector: &[f64], curve: &Curve, slopes: &mut [f64], gradient: &mut [f64]) {
+        let (length, amplitude, Curve { basis, shape, .. }) =
+            (self.length.at(vector), self.amplitude.at(vector), curve);
+        if self.confinement.bounds != Interval::REAL && self.raw(vector, shape, 1).1 {
+            self.raw(vector, shape, slopes.len())
                 .0
                 .into_iter()
                 .zip(&mut *slopes)
@@ -170,13 +184,13 @@ impl Process {
             .solve_lower_triangular_unchecked(&DVector::from_vec(basis.columns().map(along).collect()));
         add_scaled(&mut gradient[self.first..], amplitude, by_weight.as_slice());
         if let Setting::Free(at) = self.amplitude {
-            gradient[at] += along(&shape);
+            gradient[at] += along(shape);
         }
         // A sampler stays exact with any force that depends on the position alone, so a difference will do.
         if let Setting::Free(at) = self.length {
             let step = 1e-4 * length;
             gradient[at] +=
-                amplitude * (along(&self.shape(vector, &self.basis(length + step))) - along(&shape)) / step;
+                amplitude * (along(&self.shape(vector, &self.basis(length + step))) - along(shape)) / step;
         }
     }
 }
@@ -185,7 +199,6 @@ impl Process {
 mod tests {
     use super::*;
     use crate::dynamics::walks::Edge;
-    use crate::math::interval::Interval;
 
     #[test]
     fn the_weights_give_the_kernel_at_every_length_that_is_allowed() {
@@ -203,7 +216,7 @@ mod tests {
             };
             let size = process.nodes.len();
             let column = |weight: usize| {
-                process.values(&(0..=size).map(|at| f64::from(at == weight + 1)).collect_vec(), TRIALS)
+                process.curve(&(0..=size).map(|at| f64::from(at == weight + 1)).collect_vec(), TRIALS).values
             };
             let basis = DMatrix::from_iterator(TRIALS, size, (0..size).flat_map(column));
             let kernel = |s: usize, t: usize| {

@@ -169,6 +169,37 @@ impl Model {
         total(&scratch.densities[..series.rows.len()])
     }
 
+    /// The log likelihood of a unit's vector under Gaussian processes. Its gradient is added to `gradient`.
+    fn smooth_log_likelihood(
+        &self,
+        unit: usize,
+        vector: &[f64],
+        gradient: Option<&mut [f64]>,
+        scratch: &mut Aligned,
+    ) -> f64 {
+        let timeline = self.units[unit].timeline();
+        let curves = self.walks.processes.iter().map(|process| process.curve(vector, timeline.length));
+        let (curves, mut densities): (Vec<_>, _) = (curves.collect(), vec![0.0; timeline.length]);
+        let mut slopes = vec![densities.clone(); gradient.as_ref().map_or(0, |_| self.coefficients.len())];
+        let coefficients = &self.operands_along(vector, &[], &curves);
+        timeline.log_densities(
+            self,
+            super::Inputs { trial: None, coefficients },
+            &mut densities,
+            &mut slopes,
+            scratch,
+        );
+        let log_likelihood = total(&densities);
+        let Some(gradient) = gradient.filter(|_| log_likelihood.is_finite()) else { return log_likelihood };
+        for (coefficient, slopes) in slopes.iter_mut().enumerate() {
+            match self.walks.processes.iter().zip(&curves).find(|(process, _)| process.level == coefficient) {
+                Some((process, curve)) => process.pull_back(vector, curve, slopes, gradient),
+                None => gradient[coefficient] += total(slopes),
+            }
+        }
+        log_likelihood
+    }
+
     /// Leaves each state's log densities in the scratch, if the trials are in the order of time.
     fn along_timelines(&self, series: &Series, point: &[f64], scratch: &mut Scratch, with_gradient: bool) {
         let (states, trials, count) =

@@ -19,6 +19,7 @@ mod learning;
 mod learning_spec;
 mod likelihood;
 mod onward;
+mod operand;
 mod parameter_spec;
 mod paths;
 mod population_spec;
@@ -43,9 +44,10 @@ pub(crate) use population_spec::Pooling;
 pub(crate) use simulator::{Given, Simulator, Trajectory};
 
 pub(crate) use likelihood::Detail;
+pub(crate) use operand::Operand;
 pub(crate) use record::State;
 pub use simulate::Values;
-pub(crate) use timeline::{Inputs, Operand};
+pub(crate) use timeline::Inputs;
 pub(crate) use unit::Unit;
 
 use crate::data::{Needs, Table, Trials};

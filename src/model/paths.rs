@@ -24,9 +24,10 @@ impl Model {
     pub(crate) fn natural_path(&self, state: &State, unit: usize, own: usize) -> Vec<f64> {
         let (level, values) =
             match own.checked_sub(self.walks.laws.len()).map(|process| &self.walks.processes[process]) {
-                Some(process) => {
-                    (process.level, process.values(&state.units[unit], self.units[unit].timeline().length))
-                }
+                Some(process) => (
+                    process.level,
+                    process.curve(&state.units[unit], self.units[unit].timeline().length).values,
+                ),
                 None => (self.walks.laws[own].level, state.paths[unit][own].reported(&self.walks.laws[own])),
             };
         let link = self.link_of(level);

@@ -10,16 +10,15 @@ use itertools::Itertools;
 use super::Model;
 use super::coefficient::Regression;
 use super::learning::History;
+use super::operand::{Operand, add_product};
 use super::parameter_spec::Role;
 use super::sheet::Wire;
 use super::signal::{Past, Place, Values};
 use crate::data::Outcome;
-use crate::dynamics::walks::Path;
-
 use crate::math::interval::Interval;
 use crate::math::lanes::*;
 use crate::math::random::Stream;
-use crate::math::stats::{add_scaled, total};
+use crate::math::stats::add_scaled;
 use crate::observation::{Batch, Columns, Output};
 use crate::prior::Link;
 
@@ -27,44 +26,6 @@ use crate::prior::Link;
 const LONGEST: usize = 32 * WIDTH;
 /// A value on a bound may pass it by this share, when a link and its inverse have rounded it.
 const ROUNDING: f64 = 1e-12;
-
-/// A number in every lane.
-#[derive(Debug, Clone, Copy)]
-pub enum Operand<'a> {
-    One(f64),
-    Many(&'a [f64]),
-}
-
-impl<'a> Operand<'a> {
-    fn of(values: &'a [f64]) -> Self {
-        if let [only] = values { Self::One(*only) } else { Self::Many(values) }
-    }
-
-    fn part(self, lanes: Range<usize>) -> Self {
-        if let Self::Many(values) = self { Self::Many(&values[lanes]) } else { self }
-    }
-
-    fn write(self, out: &mut [f64]) {
-        match self {
-            Self::One(value) => out.fill(value),
-            Self::Many(values) => {
-                out[..values.len()].copy_from_slice(values);
-                out[values.len()..].fill(values[0]);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn add_product(sums: &mut [f64], left: Operand<'_>, right: Operand<'_>) {
-    match (left, right) {
-        (Operand::One(a), Operand::One(b)) => sums.iter_mut().for_each(|sum| *sum += a * b),
-        (Operand::One(a), Operand::Many(b)) | (Operand::Many(b), Operand::One(a)) => add_scaled(sums, a, b),
-        (Operand::Many(a), Operand::Many(b)) => {
-            itertools::izip!(sums, a, b).for_each(|(sum, a, b)| *sum += a * b)
-        }
-    }
-}
 
 /// A number for each trial, or one for all.
 #[derive(Debug, Clone, PartialEq)]
@@ -315,23 +276,37 @@ impl Timeline {
             let filled = dispatch!(level(), simd => self.fill(simd, model, &stretch, room));
             let batch = Batch { parameters: Columns::new(room, &self.sources, length), rt, response };
             kernel(&batch, Output { log_density, gradient: (derived > 0).then_some(&mut *derivatives) });
-            for (derivatives, &source) in derivatives.chunks_mut(length).zip(&self.sources) {
-                let natural = &room[source * length..][..length];
-                self.columns[source].pull_back(
-                    model,
-                    &stretch,
-                    &filled.weights[source],
-                    natural,
-                    derivatives,
-                    slopes,
-                );
-            }
+            dispatch!(level(), _simd => self.pull_back(model, &stretch, &filled, room, derivatives, slopes));
             out.copy_from_slice(&log_density[..out.len()]);
             filled.strays.into_iter().for_each(|lane| out[lane] = f64::NEG_INFINITY);
         }
         for &trial in self.missing.iter().filter(|_| values.trial.is_none()) {
             out[trial] = 0.0;
             slopes.iter_mut().for_each(|slopes| slopes[trial] = 0.0);
+        }
+    }
+
+    /// Adds the derivatives by the observation model's columns, if there are any, to those by the coefficients.
+    #[inline(always)]
+    fn pull_back(
+        &self,
+        model: &Model,
+        stretch: &Stretch<'_>,
+        filled: &Filled,
+        room: &[f64],
+        derivatives: &mut [f64],
+        slopes: &mut [Vec<f64>],
+    ) {
+        let (length, columns) = (padded(stretch.lanes), self.columns.iter().enumerate());
+        for ((source, column), running) in
+            columns.zip(&filled.weights).filter(|(own, _)| !own.1.terms.is_empty())
+        {
+            let mut copies = derivatives.chunks_mut(length).zip(&self.sources).filter(|own| *own.1 == source);
+            let Some((sum, _)) = copies.next() else { continue };
+            for (copy, _) in copies {
+                add_scaled(sum, 1.0, copy);
+            }
+            column.pull_back(model, stretch, running, &room[source * length..][..length], sum, slopes);
         }
     }
 
@@ -416,6 +391,7 @@ impl Column {
     }
 
     /// Adds the derivatives by its values to those by the coefficients.
+    #[inline(always)]
     fn pull_back(
         &self,
         model: &Model,
@@ -466,68 +442,5 @@ impl Model {
             missing: Vec::new(),
             ..Timeline::new(self, &self.regressions, &[wire], trials, history)
         })
-    }
-
-    /// Each coefficient's value in a state or a block.
-    pub(super) fn operands_in(&self, vector: &[f64], part: usize) -> Vec<Operand<'static>> {
-        self.layout.maps[part].iter().map(|&at| Operand::One(vector[at])).collect()
-    }
-
-    /// Each coefficient's value: that of the vector, unless `path` gives one for its path.
-    pub(crate) fn operands<'a>(
-        &self,
-        vector: &[f64],
-        path: impl Fn(usize) -> Operand<'a>,
-    ) -> Vec<Operand<'a>> {
-        let mut operands =
-            vector[..self.coefficients.len()].iter().map(|&value| Operand::One(value)).collect_vec();
-        self.walks.levels().enumerate().for_each(|(own, level)| operands[level] = path(own));
-        operands
-    }
-
-    /// The same on every trial, given the Markov paths and the curves. Without the first, those stay at their levels.
-    pub(crate) fn operands_along<'a>(
-        &self,
-        vector: &[f64],
-        paths: &'a [Path],
-        curves: &'a [Vec<f64>],
-    ) -> Vec<Operand<'a>> {
-        self.operands(vector, |own| match own.checked_sub(self.walks.laws.len()) {
-            Some(process) => Operand::Many(&curves[process]),
-            None => paths
-                .get(own)
-                .map_or(Operand::One(vector[self.walks.laws[own].level]), |path| Operand::Many(&path.values)),
-        })
-    }
-
-    /// The log likelihood of a unit's vector under Gaussian processes. Its gradient is added to `gradient`.
-    pub(super) fn smooth_log_likelihood(
-        &self,
-        unit: usize,
-        vector: &[f64],
-        gradient: Option<&mut [f64]>,
-        scratch: &mut Aligned,
-    ) -> f64 {
-        let timeline = self.units[unit].timeline();
-        let (curves, mut densities) =
-            (self.walks.curves(vector, timeline.length), vec![0.0; timeline.length]);
-        let mut slopes = vec![densities.clone(); gradient.as_ref().map_or(0, |_| self.coefficients.len())];
-        let coefficients = &self.operands_along(vector, &[], &curves);
-        timeline.log_densities(
-            self,
-            Inputs { trial: None, coefficients },
-            &mut densities,
-            &mut slopes,
-            scratch,
-        );
-        let log_likelihood = total(&densities);
-        let Some(gradient) = gradient.filter(|_| log_likelihood.is_finite()) else { return log_likelihood };
-        for (coefficient, slopes) in slopes.iter_mut().enumerate() {
-            match self.walks.processes.iter().find(|process| process.level == coefficient) {
-                Some(process) => process.pull_back(vector, slopes, gradient),
-                None => gradient[coefficient] += total(slopes),
-            }
-        }
-        log_likelihood
     }
 }

@@ -270,7 +270,7 @@ impl Walks {
 
     /// The values of each Gaussian process on so many trials.
     pub fn curves(&self, vector: &[f64], trials: usize) -> Vec<Vec<f64>> {
-        self.processes.iter().map(|process| process.values(vector, trials)).collect()
+        self.processes.iter().map(|process| process.curve(vector, trials).values).collect()
     }
 
     /// Whether a coordinate is the first value of a path.
