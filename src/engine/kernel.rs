@@ -1,6 +1,7 @@
 //! One subject's update within a sweep.
 
 use rand::RngExt;
+use rand::seq::SliceRandom;
 
 use super::chain::{Lesson, Setup};
 use super::modes::Chart;
@@ -11,6 +12,7 @@ use super::{Engine, Metric};
 use crate::math::banded::Factor;
 use crate::math::interval::Interval;
 use crate::math::random::{self, Stream};
+use crate::math::slice;
 use crate::model::Detail;
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::{Point, Target, Transition, hmc, nuts};
@@ -25,9 +27,27 @@ const COARSE_TRANSITIONS: usize = 2;
 /// A coarse likelihood whose proposals are accepted less often than this is given up.
 const LEAST_AGREEMENT: f64 = 0.8;
 
+/// How often a trajectory doubles at most, while a step size that has collapsed may still recover.
+const DEEPEST_TRIAL: usize = 3;
+
 /// The particles of one step of PMwG, and of each block in it.
 const PARTICLES: usize = 12;
 const BLOCK_STEPS: usize = 4;
+
+/// Slice steps of each coordinate, which need no scale and no smoothness. Their random order makes them reversible.
+fn slice_steps(target: &Conditional<'_>, mut position: Vec<f64>, stream: &mut Stream) -> (Point, Transition) {
+    let (mut order, mut evaluations): (Vec<usize>, _) = ((0..position.len()).collect(), 0);
+    order.shuffle(stream);
+    for at in order {
+        let is_free = target.unit.bounds[at] == Interval::REAL;
+        let width = if is_free { target.prior_precision(at).powf(-0.5) } else { 2.0 };
+        position[at] = slice::step(stream, position[at], width, |value| {
+            (position[at], evaluations) = (value, evaluations + 1);
+            target.without_gradient(position.clone()).log_density
+        });
+    }
+    (target.point(position), Transition { acceptance: 1.0, evaluations, divergent: false })
+}
 
 fn hamiltonian_steps(
     setup: &Setup<'_>,
@@ -38,14 +58,21 @@ fn hamiltonian_steps(
     lesson: Lesson,
     stream: &mut Stream,
 ) -> (Point, Transition) {
-    let tuning = &mut subject.tuning;
+    let (tuning, mut point) = (&mut subject.tuning, target.with_group(&subject.local));
+    let is_jagged = tuning.is_jagged();
+    if is_jagged && !(lesson.step_sizes && stream.random::<bool>()) {
+        let (end, transition) = slice_steps(target, point.position.clone(), stream);
+        return (if end.is_finite() { end } else { point }, transition);
+    }
     let metric = metric.unwrap_or_else(|| tuning.metric(target.prior, setup.metric));
     let step_size = tuning.step.get() * JITTER.at(random::uniform(stream));
     let hamiltonian = Hamiltonian { target, metric: &metric, step_size };
-    let (mut point, mut total) = (target.with_group(&subject.local), Transition::default());
+    let mut total = Transition::default();
     for _ in 0..repeats {
         let transition;
-        (point, transition) = if setup.engine == Engine::Hmc && !lesson.rough {
+        (point, transition) = if is_jagged {
+            nuts::step_within(DEEPEST_TRIAL, &hamiltonian, point, stream)
+        } else if setup.engine == Engine::Hmc && !lesson.rough {
             hmc::step(&hamiltonian, DURATION * tuning.u_turn.0, point, stream)
         } else {
             nuts::step(&hamiltonian, point, stream)
@@ -54,8 +81,8 @@ fn hamiltonian_steps(
         total.evaluations += transition.evaluations;
         total.divergent |= transition.divergent;
     }
-    if lesson.rough && !total.divergent {
-        tuning.u_turn.add(step_size * total.evaluations as f64);
+    if lesson.rough && !total.divergent && !is_jagged {
+        tuning.u_turn.add(step_size * total.evaluations as f64 / repeats as f64);
     }
     if lesson.step_sizes {
         tuning.step.learn(total.acceptance);
@@ -162,7 +189,7 @@ pub fn move_subject(
         return transition;
     }
     let checked = target.detail == Detail::Coarse && !lesson.rough;
-    let repeats = if checked { COARSE_TRANSITIONS } else { subject.repeats };
+    let repeats = subject.repeats * if checked { COARSE_TRANSITIONS } else { 1 };
     let choice =
         chart.filter(|_| setup.engine != Engine::Pmwg && setup.metric == Metric::Dense).map(|chart| {
             let log_choices = chart.log_choices(&subject.local.position);

@@ -1,8 +1,8 @@
 //! The posterior of the shared means, persistences and spreads, given each subject's z-scores.
 //!
 //! This is the non-centred step of Yu and Meng's (2011) interweaving. It uses the likelihood's own gradient,
-//! so it can follow a ridge that bends. A spread is the SDs, with the correlations held, or for blocks and for
-//! many subjects a whole Cholesky factor. Both are on their natural scale and may change sign, which turns the z-scores over; an SD
+//! so it can follow a ridge that bends. A spread is the SDs, with the correlations held, or for blocks a
+//! whole Cholesky factor. Both are on their natural scale and may change sign, which turns the z-scores over; an SD
 //! near zero is then an ordinary point, not the neck of a funnel.
 //!
 //! The factor is taken in a basis that runs from what the data fix best to what they fix least. Its later
@@ -23,23 +23,18 @@ use crate::population::{Covariance, CovariancePrior, LocationPrior, Scatter};
 use crate::prior::Law;
 use crate::sampler::Target;
 
-/// The basis of the factor, as columns: that of the blocks or, without them, of the population.
+/// The basis of the blocks' factor, as columns.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Basis(DMatrix<f64>);
 
 impl Basis {
-    /// The directions that are uncorrelated both under the covariance and in a typical block's or subject's likelihood.
+    /// The directions that are uncorrelated both under the covariance and in a typical block's likelihood.
     pub fn fit(model: &Model, level: &Level, stand_ins: &[StandIn]) -> Option<Self> {
-        let (prior, covariance, size) = match &model.blocks {
-            Some(blocks) => (&blocks.covariance, &level.blocks.as_ref()?.covariance, blocks.course.size()),
-            None => {
-                (&model.population.as_ref()?.covariance, &level.group.as_ref()?.covariance, model.pooled())
-            }
-        };
-        let factor = Some(covariance.factor()).filter(|_| !prior.law.is_diagonal())?;
+        let (blocks, level) = model.blocks.as_ref().zip(level.blocks.as_ref())?;
+        let factor = Some(level.covariance.factor()).filter(|_| !blocks.covariance.law.is_diagonal())?;
         let width = factor.nrows();
         let information = DMatrix::from_fn(width, width, |row, column| {
-            let starts = stand_ins.iter().cartesian_product((0..size).step_by(width));
+            let starts = stand_ins.iter().cartesian_product((0..blocks.course.size()).step_by(width));
             starts.map(|(stand_in, at)| stand_in.precision.get(at + row, at + column)).sum::<f64>()
         });
         let eigen = factor.tr_mul(&(information * factor)).try_symmetric_eigen(1e-10, 10_000)?;
@@ -207,7 +202,7 @@ impl<'a> NonCentred<'a> {
             layers.push(Layer::new(
                 &[(&population.mean, &group.mean), (&population.effects.prior, &group.effects)],
                 spread,
-                basis.filter(|_| over_blocks.is_none()),
+                None,
                 1,
                 &mut start,
             )?);

@@ -4,6 +4,8 @@ use super::chain::{Chain, Lesson, Setup};
 use super::*;
 use crate::math::random::Key;
 use crate::model::{Detail, State, Values};
+use crate::sampler::Target;
+use crate::sampler::step_size::StepSize;
 use crate::testing::{largest_gap, simulated};
 
 const SWEEPS: usize = 20_000;
@@ -21,10 +23,18 @@ fn features(model: &Model, state: &State) -> Vec<f64> {
 
 /// The largest gap between the prior and the chain, in Monte Carlo errors.
 fn geweke(text: &str, engine: Engine, lesson: Lesson, jumps: bool) -> f64 {
-    geweke_among(3, text, engine, lesson, jumps)
+    geweke_among(3, text, engine, lesson, jumps, |_| ())
 }
 
-fn geweke_among(subjects: usize, text: &str, engine: Engine, lesson: Lesson, jumps: bool) -> f64 {
+/// `prepare` changes the chain once it is tuned.
+fn geweke_among(
+    subjects: usize,
+    text: &str,
+    engine: Engine,
+    lesson: Lesson,
+    jumps: bool,
+    prepare: fn(&mut Chain),
+) -> f64 {
     let (mut model, key) = (simulated(&format!("{PRIORS}{text}"), subjects, 4, &[]), Key::new(1));
     let from_prior = |model: &Model, draw| {
         model.draw_state(&Values::default(), key.named("prior").branch(draw)).unwrap().0
@@ -52,6 +62,7 @@ fn geweke_among(subjects: usize, text: &str, engine: Engine, lesson: Lesson, jum
         atlas
     });
     chain.transport.active = true;
+    prepare(&mut chain);
     let (mut state, mut successive) = (from_prior(&model, SWEEPS), Vec::new());
     for sweep in 0..SWEEPS {
         model = with_data(&model, &state, key.named("data").branch(sweep));
@@ -95,10 +106,51 @@ fn a_full_covariance_keeps_its_prior() {
 #[test]
 fn a_crowd_keeps_its_prior() {
     for text in [
+        format!("{UNBOUNDED}[population]\ncovariance = 'diagonal'"),
         format!("{UNBOUNDED}[population]\ncovariance = 'lkj(2)'\nbetween = {{ a = 'I(subject > 8)' }}\neffect = 'normal(0, 0.1)'"),
         "a = { link = 'identity', bounds = [0.8, 2], prior = 'gamma(9, rate = 7)' }\nt0 = 0.2\n[population]\ncovariance = 'inverse_wishart(8, 0.2)'".into(),
     ] {
-        let gap = geweke_among(16, &text, Engine::Hmc, Lesson::default(), false);
+        let gap = geweke_among(16, &text, Engine::Hmc, Lesson::default(), false, |_| ());
+        assert!(gap < 4.0, "{gap}: {text}");
+    }
+}
+
+#[test]
+fn the_gradient_of_a_crowd_is_that_of_its_density() {
+    let population = "[population]\nbetween = { a = 'I(subject > 8)' }";
+    let model = simulated(&format!("{PRIORS}{population}"), 24, 30, &[]);
+    let setup =
+        Setup { model: &model, engine: Engine::Hmc, metric: Metric::Dense, parallel: false, atlas: None };
+    let chain = Chain::search(&setup, Key::new(1)).unwrap();
+    let (priors, population) = (model.priors(&chain.level).unwrap(), model.population.as_ref().unwrap());
+    let stand_ins: Vec<_> = chain.subjects.iter().map(|own| own.tuning.stand_in(model.pooled())).collect();
+    // Posteriors about other means give the subjects z-scores that are not zero.
+    let posterior =
+        |(unit, own): (usize, &stand_in::StandIn)| own.widened(0.9).posterior(priors.of(23 - unit)).unwrap();
+    let posteriors: Vec<_> = stand_ins.iter().enumerate().map(posterior).collect();
+    let target = following::Following::new(&setup, population, &stand_ins, &posteriors, &chain.subjects);
+    let point = target.point(model.coordinates(&chain.level));
+    for (at, slope) in point.gradient.iter().enumerate() {
+        let [down, up] = [-1e-6, 1e-6].map(|step| {
+            let mut position = point.position.clone();
+            position[at] += step;
+            target.point(position).log_density
+        });
+        approx::assert_relative_eq!(*slope, (up - down) / 2e-6, epsilon = 1e-4, max_relative = 1e-5);
+    }
+}
+
+#[test]
+fn slice_steps_keep_the_prior() {
+    let collapse = |chain: &mut Chain| {
+        chain.subjects.iter_mut().for_each(|own| own.tuning.step = StepSize::new(1e-3, 1.0, 0.8));
+        assert!(chain.subjects[0].tuning.is_jagged());
+    };
+    for text in [
+        format!("{UNBOUNDED}[population]\ncovariance = 'lkj(2)'"),
+        format!("{BOUNDED}[population]\npooling = 'none'"),
+    ] {
+        let gap = geweke_among(3, &text, Engine::Hmc, Lesson::default(), false, collapse);
         assert!(gap < 4.0, "{gap}: {text}");
     }
 }

@@ -10,8 +10,10 @@
 //! likelihoods. Each subject keeps its standardised place in its approximate posterior, which is non-centred
 //! where data are weak and centred where they are strong. A Metropolis step on the true likelihood makes it exact.
 //!
-//! Among many subjects the spread is a whole factor, and the mean also leads them (see [`super::following`]).
+//! Among many subjects the stand-ins' errors add up. There one move of the whole level, under the true likelihood, takes
+//! the place of both (see [`super::following`]).
 
+use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Lesson, Setup};
@@ -39,9 +41,11 @@ const ENOUGH_JUMPED: f64 = 0.8;
 const MOST_STEPS: f64 = 40.0;
 /// A population is crowded from this many subjects for each of its coefficients.
 const CROWD: usize = 8;
-/// How often the trajectory of a shift doubles at most, and that of a mean that leads the subjects.
+/// How often the trajectory of a shift doubles at most.
 const DEEPEST_SHIFT: usize = 4;
-const DEEPEST_LEAD: usize = 2;
+/// The mean duration of a crowd's trajectory, and its most steps. Near half a period it goes twice as far as an independent draw.
+const LEAD_DURATION: f64 = 3.0;
+const MOST_LEAD_STEPS: f64 = 12.0;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Transport {
@@ -58,7 +62,9 @@ pub struct Transport {
     stride: StepSize,
     /// The mean squared gradient by each of the covariance's coordinates, which is their metric.
     information: Vec<Average>,
-    /// Over blocks or in a crowd, the basis of a shift and its metric. They cost too much to work out for every sweep.
+    /// In a crowd, the precision of the level's coordinates, and how often it has been measured.
+    crowd: Option<(DMatrix<f64>, f64)>,
+    /// Over blocks, the basis of a shift and its metric. They cost too much to work out for every sweep.
     chart: Option<(Option<Basis>, Factor)>,
 }
 
@@ -69,11 +75,12 @@ impl Default for Transport {
             shrinkage: Average(0.7),
             jumped: Average(0.0),
             shift_step: StepSize::new(0.5, 1.5, 0.8),
-            lead_step: StepSize::new(0.5, 1.5, 0.8),
+            lead_step: StepSize::new(0.5, 1.5, 0.75),
             step: StepSize::new(0.2, 1.5, 0.8),
             duration: StepSize::new(1.5, 3.0, 0.5),
             stride: StepSize::new(0.5, 1.0, 0.45),
             information: Vec::new(),
+            crowd: None,
             chart: None,
         }
     }
@@ -93,11 +100,9 @@ struct Mover<'a> {
     lesson: Lesson,
 }
 
-/// With many subjects, the errors of their stand-ins add up to more than the covariance's own move can bear.
 fn is_crowded(model: &Model) -> bool {
-    let has_many =
-        |own: &Population| !own.covariance.law.is_diagonal() && model.units.len() >= CROWD * own.size();
-    model.population.as_ref().is_some_and(has_many) && !model.has_ties() && !model.layout.switches()
+    let is_plain = model.blocks.is_none() && !model.has_ties() && !model.layout.switches();
+    is_plain && model.population.as_ref().is_some_and(|own| model.units.len() >= CROWD * own.size())
 }
 
 impl Transport {
@@ -122,7 +127,7 @@ impl Transport {
             stand_ins: subjects.iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect(),
             lesson,
         };
-        let is_charted = model.blocks.is_some() || is_crowded(model);
+        let (is_charted, is_crowded) = (model.blocks.is_some(), is_crowded(model));
         if is_charted
             && (self.chart.is_none() || (lesson.rough && (lesson.adopt || random::uniform(stream) < 0.05)))
         {
@@ -131,7 +136,7 @@ impl Transport {
                 .and_then(|target| target.metric(&mover.stand_ins, true));
             self.chart = metric.map(|metric| (basis, metric));
         }
-        if self.active && is_charted == self.chart.is_some() {
+        if self.active && is_charted == self.chart.is_some() && !is_crowded {
             let acceptance = mover.shift(self.shift_step.get(), self.chart.as_ref(), level, subjects, stream);
             if lesson.step_sizes {
                 self.shift_step.learn(acceptance.unwrap_or(0.0));
@@ -141,7 +146,9 @@ impl Transport {
         if let Some(population) = model.population.as_ref().filter(|_| model.blocks.is_none())
             && let Some(frame) = self.move_mean(&mover, population, level, subjects, stream)
         {
-            if self.active {
+            if self.active && is_crowded {
+                self.lead(&mover, population, &frame, level, subjects, stream);
+            } else if self.active {
                 self.move_covariance(&mover, population, &frame, level, subjects, stream);
             }
             if lesson.rough {
@@ -163,7 +170,7 @@ impl Transport {
         }
     }
 
-    /// In a crowd the mean leads. If some entries are tied, it takes a step that is reversible under the stand-ins.
+    /// If some entries are tied, the mean takes a step that is reversible under the stand-ins.
     /// Returns the frame after that.
     fn move_mean(
         &mut self,
@@ -174,13 +181,6 @@ impl Transport {
         stream: &mut Stream,
     ) -> Option<Frame> {
         let frame = mover.frame(level.group.clone()?)?;
-        if self.active && is_crowded(mover.setup.model) {
-            let acceptance = mover.lead(self.lead_step.get(), population, &frame, level, subjects, stream);
-            if mover.lesson.step_sizes {
-                self.lead_step.learn(acceptance.unwrap_or(0.0));
-            }
-            return mover.frame(level.group.clone()?);
-        }
         let law = population
             .covariance
             .has_ties()
@@ -201,6 +201,37 @@ impl Transport {
             self.stride.learn(acceptance.unwrap_or(0.0));
         }
         mover.frame(level.group.clone()?)
+    }
+
+    /// Moves the whole level by HMC, with the subjects following.
+    fn lead(
+        &mut self,
+        mover: &Mover<'_>,
+        population: &Population,
+        frame: &Frame,
+        level: &mut Level,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<()> {
+        let (model, lesson) = (mover.setup.model, mover.lesson);
+        let target = Following::new(mover.setup, population, &mover.stand_ins, &frame.posteriors, subjects);
+        let start = Some(target.point(model.coordinates(level))).filter(Point::is_finite)?;
+        if self.crowd.is_none() || lesson.probe {
+            let (measured, (old, count)) = (target.information(&start.position)?, self.crowd.take().unzip());
+            let (old, count) = (old.unwrap_or_else(|| measured.clone()), count.unwrap_or(0.0) + 1.0);
+            self.crowd = Some((&old + (measured - &old) * 2.0 / (count + 1.0), count));
+        }
+        let metric = &Banded::from_dense(&self.crowd.as_ref()?.0).factor()?;
+        let step_size = self.lead_step.get() * (0.8 + 0.3 * random::uniform(stream));
+        let duration = LEAD_DURATION.min(MOST_LEAD_STEPS * step_size);
+        let (end, transition) =
+            hmc::step(&Hamiltonian { target: &target, metric, step_size }, duration, start.clone(), stream);
+        if lesson.step_sizes {
+            self.lead_step.learn(transition.acceptance);
+        }
+        let proposed =
+            mover.frame(model.level_at(&end.position).group.filter(|_| end.position != start.position)?)?;
+        mover.carry(frame, &proposed, start.log_density - end.log_density, level, subjects, stream).map(drop)
     }
 
     fn move_covariance(
@@ -345,37 +376,6 @@ impl Mover<'_> {
             subjects,
             stream,
         );
-        Some(transition.acceptance)
-    }
-
-    /// Moves the mean by NUTS, with the subjects following. Returns its mean acceptance probability.
-    fn lead(
-        &self,
-        step: f64,
-        population: &Population,
-        Frame { group, prior: priors, posteriors }: &Frame,
-        level: &mut Level,
-        subjects: &mut [Subject],
-        stream: &mut Stream,
-    ) -> Option<f64> {
-        let (setup, metric) = (self.setup, &stand_in::marginal_mean(population, priors, posteriors)?.factor);
-        let places = Following::places(setup, subjects);
-        let target = &Following {
-            setup,
-            mean_prior: &population.mean,
-            start: &group.mean,
-            priors,
-            posteriors,
-            subjects: places,
-        };
-        let start = Some(target.point(group.mean.clone())).filter(Point::is_finite)?;
-        let hamiltonian =
-            Hamiltonian { target, metric, step_size: step * (0.6 + 0.6 * random::uniform(stream)) };
-        let (end, transition) = nuts::step_within(DEEPEST_LEAD, &hamiltonian, start.clone(), stream);
-        let proposed =
-            Level { group: Some(Group { mean: end.position.clone(), ..group.clone() }), blocks: None };
-        let carry = |unit: usize, _: &[f64]| (target.carry(&end.position, unit), 0.0);
-        self.attempt(proposed, start.log_density - end.log_density, carry, level, subjects, stream);
         Some(transition.acceptance)
     }
 

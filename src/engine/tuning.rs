@@ -19,6 +19,8 @@ use crate::sampler::{Point, curvature};
 /// The least precision of a bounded coordinate, which is the log of a distance.
 const LEAST_BOUNDED_PRECISION: f64 = 0.2;
 const TARGET_ACCEPTANCE: f64 = 0.85;
+/// Under a metric that fits, a smooth posterior takes steps far longer than this.
+const SHORTEST_STEP: f64 = 0.02;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tuning {
@@ -109,6 +111,11 @@ impl Tuning {
             agreement: Average(1.0),
             probes: None,
         }
+    }
+
+    /// Whether the step size has collapsed, as it does where a non-decision time all but touches some RTs.
+    pub fn is_jagged(&self) -> bool {
+        self.step.get() < SHORTEST_STEP
     }
 
     fn precision(&self, prior: &Gaussian, metric: Metric) -> Banded {

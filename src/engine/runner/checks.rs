@@ -44,12 +44,18 @@ impl Runner<'_> {
         self.at.worst = self.failure(!patient);
         let rhat = self.at.worst.map_or(1.0, |(_, estimate)| estimate.rhat.unwrap_or(f64::INFINITY));
         let straying = !patient && rhat > STRAYING;
+        if self.at.worst.is_some() && self.few() > 0 && self.setup.model.walks.is_empty() {
+            self.hasten_slowest();
+        }
         let may_retune = self.options.warmup.is_none() && self.at.retunings < MOST_RETUNINGS;
         if may_retune && (!divergent.is_empty() || (straying && self.at.retunings < 2)) {
+            // Among many subjects, those near the limit would each cross it in turn.
+            let are_few = (1..=self.few()).contains(&divergent.len());
+            let suspects = if are_few { self.diverging(0.3 * MOST_DIVERGENT) } else { divergent };
             for worker in &mut self.at.workers {
-                divergent.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
+                suspects.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
             }
-            let grows = straying || self.atlas.is_none();
+            let grows = straying || (self.atlas.is_none() && !are_few);
             self.at.length *= if grows { 2 } else { 1 };
             let length = if grows { self.at.length } else { self.at.length / 2 };
             self.at.phase = Phase::Tuning(Tuning::new(self.setup.model, length, straying));
@@ -66,7 +72,7 @@ impl Runner<'_> {
             ));
         } else {
             if !self.setup.model.walks.is_empty() {
-                self.hasten(|ess, draws| if ess < 0.5 * EFFICIENCY * draws { 1.5 } else { 1.0 });
+                self.hasten(|efficiency| if efficiency < 0.5 * EFFICIENCY { 1.5 } else { 1.0 });
             }
             // Sweeps with jumps cost far more than a check does.
             self.at.planned =
@@ -116,8 +122,21 @@ impl Runner<'_> {
         }
     }
 
+    /// The units whose step sizes have collapsed in most chains.
+    pub(super) fn jagged_units(&self) -> Vec<usize> {
+        let count = |unit: usize| {
+            self.at.workers.iter().filter(|own| own.chain.subjects[unit].tuning.is_jagged()).count()
+        };
+        (0..self.setup.model.units.len()).filter(|&unit| 2 * count(unit) > self.at.workers.len()).collect()
+    }
+
     pub(super) fn divergent_units(&self) -> Vec<usize> {
-        let allowed = MOST_DIVERGENT * (self.at.iterations * self.at.workers.len()) as f64;
+        self.diverging(MOST_DIVERGENT)
+    }
+
+    /// The units of which more than this share of the transitions diverged.
+    fn diverging(&self, share: f64) -> Vec<usize> {
+        let allowed = share * (self.at.iterations * self.at.workers.len()) as f64;
         let count =
             |unit: usize| self.at.workers.iter().map(|worker| worker.divergences[unit]).sum::<usize>();
         (0..self.setup.model.units.len()).filter(|&unit| count(unit) as f64 > allowed).collect()

@@ -246,9 +246,13 @@ impl Runner<'_> {
             .map(String::from)
             .into_iter()
             .collect_vec();
-        let divergent = self.divergent_units();
+        let names = |units: Vec<usize>| list(units.into_iter().map(|unit| &model.units[unit].label));
+        let (jagged, divergent) = (self.jagged_units(), self.divergent_units());
+        if !(problems.is_empty() || jagged.is_empty()) {
+            problems.push(format!("The posterior of {} has a spike or a sharp edge, as when a non-decision time all but equals the fastest RTs. Look at those trials, or try tighter priors.", names(jagged)));
+        }
         if !divergent.is_empty() {
-            let names = list(divergent.into_iter().map(|unit| &model.units[unit].label));
+            let names = names(divergent);
             problems.push(format!("More than 1% of the transitions of {names} diverged, so part of the posterior may be unvisited. Try tighter priors, or other links."));
         }
         if self.atlas.as_ref().is_some_and(Atlas::has_unreached) {

@@ -1,5 +1,6 @@
 //! Warm-up: tuning the chains, surveying the modes, and sharing out the work among subjects.
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::{Phase, Runner, Tuning, Worker};
@@ -13,6 +14,9 @@ use crate::model::{Model, State};
 /// Walks are tried for so many draws, to give each subject about this many effective draws for each.
 const PILOT: usize = 150;
 pub const EFFICIENCY: f64 = 0.2;
+/// Extra work for one subject in this many costs little, up to this many times the usual.
+const RARE: usize = 20;
+const MOST_EXTRA: usize = 8;
 
 impl Tuning {
     /// The first plan of a warm-up. To `survey` is to look for modes midway, under switching.
@@ -85,7 +89,7 @@ impl Runner<'_> {
         if self.at.iterations < PILOT {
             return self.sample(PILOT);
         }
-        self.hasten(|ess, draws| (EFFICIENCY * draws / ess).clamp(0.5, 8.0));
+        self.hasten(|efficiency| (EFFICIENCY / efficiency).clamp(0.5, 8.0));
         self.forget();
         self.at.phase = Phase::Sampling;
         Ok(())
@@ -101,18 +105,42 @@ impl Runner<'_> {
         (self.at.thinning, self.at.path_thinning) = (1, 1);
     }
 
-    /// Multiplies the work of each subject by a factor, given its least effective sample size and the number of draws.
-    pub(super) fn hasten(&mut self, factor: impl Fn(f64, f64) -> f64) {
+    /// Each subject's least effective sample size, for each draw.
+    fn efficiencies(&self) -> Vec<f64> {
         let (model, draws) =
             (self.setup.model, (self.at.workers.len() * self.at.workers[0].draws.len()) as f64);
-        let (estimates, mut least) = (self.estimates(), vec![draws; model.units.len()]);
-        for (column, estimate) in estimates.iter().enumerate() {
-            model.unit_of(column).into_iter().for_each(|unit| least[unit] = least[unit].min(estimate.ess()));
+        let mut least = vec![1.0f64; model.units.len()];
+        for (column, estimate) in self.estimates().iter().enumerate() {
+            model
+                .unit_of(column)
+                .into_iter()
+                .for_each(|unit| least[unit] = least[unit].min(estimate.ess() / draws));
         }
-        for (subject, &ess) in
-            self.at.workers.iter_mut().flat_map(|worker| worker.chain.subjects.iter_mut().zip(&least))
-        {
-            subject.hasten(factor(ess, draws), model.has_level());
+        least
+    }
+
+    /// Multiplies the work of each subject by a factor, given its efficiency.
+    pub(super) fn hasten(&mut self, factor: impl Fn(f64) -> f64) {
+        let efficiencies = self.efficiencies();
+        for worker in &mut self.at.workers {
+            for (subject, &efficiency) in worker.chain.subjects.iter_mut().zip(&efficiencies) {
+                subject.hasten(factor(efficiency), self.setup.model.has_level());
+            }
+        }
+    }
+
+    /// How many subjects are too few to add much to the cost of a sweep.
+    pub(super) fn few(&self) -> usize {
+        self.setup.model.units.len() / RARE
+    }
+
+    /// Doubles the work of the few slowest subjects. Among many, those decide when the fit ends.
+    pub(super) fn hasten_slowest(&mut self) {
+        let slow = self.efficiencies().into_iter().enumerate().filter(|own| own.1 < EFFICIENCY);
+        for (unit, _) in slow.sorted_by(|a, b| a.1.total_cmp(&b.1)).take(self.few()) {
+            for Worker { chain, .. } in &mut self.at.workers {
+                chain.subjects[unit].repeats = MOST_EXTRA.min(2 * chain.subjects[unit].repeats);
+            }
         }
     }
 }
