@@ -1,9 +1,10 @@
 """Time every operation through the command line, Rust and Python, on a small input and a large one.
 
-    pip install . && python benches/operations.py [OPERATION ...]
+    pip install . arviz hddm-wfpt && python benches/operations.py [OPERATION ...]
 
-Each cell is one process on all cores. The command's time is that of the whole process, and Rust's and Python's that of
-the call, with any reading of files. Memory is the peak of the whole process.
+Each cell is the seconds and the peak MB of one process on all cores. The command's time is that of the whole process,
+and Rust's and Python's that of the call, with any reading of files. A peer's time is given as a multiple of Python's.
+Fits have a fixed length, and evidences a loose goal and a short limit.
 """
 
 import random
@@ -17,7 +18,7 @@ from pathlib import Path
 import designs
 from usage import BINARY, build, run
 
-FIT = "--no-report --out own"
+FIT, ROUGH = "--no-report --out own", "--error 0.3 --minutes 0.25"
 # Each operation's command, and its Python call.
 OPERATIONS = {
     "init": ("init data.csv", "dw.init('data.csv')"),
@@ -30,7 +31,10 @@ OPERATIONS = {
         "density ddm points.csv --gradient",
         "dw.log_density_gradient('ddm', **pd.read_csv('points.csv', true_values=['upper'], false_values=['lower']))",
     ),
-    "fit": (f"fit static.toml --data data.csv {FIT}", "dw.fit('static.toml', 'data.csv', out='own')"),
+    "fit": (
+        f"fit static.toml --data data.csv --draws 250 {FIT}",
+        "dw.fit('static.toml', 'data.csv', draws=250, out='own')",
+    ),
     "fit, switching": (
         f"fit switching.toml --data few.csv --draws 100 {FIT}",
         "dw.fit('switching.toml', 'few.csv', draws=100, out='own')",
@@ -39,14 +43,17 @@ OPERATIONS = {
         f"fit walk.toml --data walk.csv --draws 100 {FIT}",
         "dw.fit('walk.toml', 'walk.csv', draws=100, out='own')",
     ),
-    "resume": ("resume short --draws 200 --no-report", "dw.resume('short', draws=200)"),
+    "resume": ("resume short --draws 350 --no-report", "dw.resume('short', draws=350)"),
     "summary": ("summary static", "repr(dw.Run.open('static'))"),
     "paths, switching": ("paths switching", "dw.Run.open('switching').paths()"),
     "paths, walk": ("paths walk", "dw.Run.open('walk').paths()"),
     "paths, filtering": ("paths walk --filtering", "dw.Run.open('walk').paths(filtering=True)"),
-    "evidence": ("evidence static", "dw.Run.open('static').evidence()"),
+    "evidence": (f"evidence static {ROUGH}", "dw.Run.open('static').evidence(standard_error=0.3, minutes=0.25)"),
     "loo": ("loo static", "dw.Run.open('static').loo()"),
-    "compare": ("compare static plain", "dw.compare({name: dw.Run.open(name) for name in ['static', 'plain']})"),
+    "compare": (
+        f"compare static plain {ROUGH}",
+        "dw.compare({name: dw.Run.open(name) for name in ['static', 'plain']}, standard_error=0.3, minutes=0.25)",
+    ),
     "hypothesis": ("hypothesis static B.slow-B.fast", "dw.Run.open('static').hypothesis('B.slow - B.fast')"),
     "predict": ("predict static", "dw.Run.open('static').predict()"),
     "report": ("report static --out own", "dw.Run.open('static').report('own')"),
@@ -67,10 +74,25 @@ OPERATIONS = {
         "dw.benchmark('walk.toml', 'own', like='series.csv', estimator='net', replicates=2)",
     ),
 }
+# Where another program does the same on these inputs: its name, what is done untimed, and its call.
+PEERS = {
+    "density": (
+        "hddm-wfpt",
+        "from hddm_wfpt import wfpt",
+        "p = pd.read_csv('points.csv'); p['rt'] *= 2 * (p.response == 'upper') - 1;"
+        "rt, v, a, t0 = (p[own].to_numpy(copy=True) for own in ['rt', 'v', 'a', 't0']); zero = 0 * v;"
+        "wfpt.wiener_logp_array(rt, v, zero, a, zero + 0.5, zero, t0, zero, 1e-12)",
+    ),
+    "loo": (
+        "ArviZ",
+        "import arviz as az; tree = dw.Run.open('static').to_datatree(log_likelihood=True)",
+        "az.loo(tree)",
+    ),
+}
 # What later operations start from, and the one that makes it.
 KEPT = {"fit": "static", "fit, switching": "switching", "fit, walk": "walk", "train": "net"}
 # The responses; the subjects and trials of the static model, of the switching one and of the walk; the points.
-SIZES = {"small": (3, (6, 150), (4, 150), (1, 50), 1000), "large": (4, (300, 80), (10, 250), (1, 300), 1_000_000)}
+SIZES = {"small": (3, (6, 150), (4, 150), (1, 50), 1000), "large": (4, (120, 80), (10, 250), (1, 200), 1_000_000)}
 
 
 def prepare(folder: Path, size: str) -> None:
@@ -89,12 +111,11 @@ def prepare(folder: Path, size: str) -> None:
             f"{['lower', 'upper'][at % 2]}{''.join(f',{stream.uniform(*own):.4f}' for own in ranges)}\n"
             for at in range(points)
         )
-    for options in ["--out plain", "--draws 100 --out begun"]:
-        run(BINARY, *f"fit plain.toml --data data.csv --no-report {options}".split(), folder=folder)
+    run(BINARY, *"fit plain.toml --data data.csv --no-report --draws 250 --out plain".split(), folder=folder)
 
 
 def cells(name: str, folder: Path, library: str) -> list[str]:
-    """An operation's time and memory through each interface."""
+    """An operation's time and memory through each interface, and any peer's time."""
     found = []
     commands: list[list[object]] = [
         [BINARY, *OPERATIONS[name][0].split()],
@@ -104,22 +125,28 @@ def cells(name: str, folder: Path, library: str) -> list[str]:
     for command in commands:
         shutil.rmtree(folder / "own", ignore_errors=True)
         if name == "resume":
-            shutil.copytree(folder / "begun", folder / "short", dirs_exist_ok=True)
+            shutil.copytree(folder / "plain", folder / "short", dirs_exist_ok=True)
         usage = run(*command, folder=folder, keep=command[0] != BINARY)
-        found.append(f"{usage.wall if command[0] == BINARY else float(usage.output):.2f} s, {usage.megabytes:.0f} MB")
+        found.append(f"{usage.wall if command[0] == BINARY else float(usage.output):.2f}, {usage.megabytes:.0f}")
         if name in KEPT and not (folder / KEPT[name]).exists():
             (folder / "own").rename(folder / KEPT[name])
-    return found
+    if name not in PEERS:
+        return [*found, ""]
+    peer = run(sys.executable, __file__, "--peer", name, folder=folder)
+    return [*found, f"{PEERS[name][0]} {float(peer.output) / float(usage.output):.1f}"]
 
 
-def call(name: str) -> None:
-    """Print the seconds of one Python call."""
+def call(name: str, is_peer: bool) -> None:
+    """Print the seconds of one Python call, ours or a peer's."""
     import driftwalk as dw
     import pandas as pd
 
     warnings.simplefilter("ignore", dw.UnreliableWarning)
+    names = {"dw": dw, "pd": pd}
+    before, timed = PEERS[name][1:] if is_peer else ("", OPERATIONS[name][1])
+    exec(before, names)
     started = time.perf_counter()
-    eval(OPERATIONS[name][1], {"dw": dw, "pd": pd})
+    exec(timed, names)
     print(time.perf_counter() - started)
 
 
@@ -131,7 +158,9 @@ def main() -> None:
         for folder, size in zip(folders, SIZES, strict=True):
             prepare(folder, size)
         print(
-            "| Operation | Small: command | Rust | Python | Large: command | Rust | Python |\n|---" + "|---:" * 6 + "|"
+            "| Operation | Small: command | Rust | Python | Peer | Large: command | Rust | Python | Peer |\n|---"
+            + "|---:" * 8
+            + "|"
         )
         for name in (own for own in OPERATIONS if own in KEPT or own in (sys.argv[1:] or OPERATIONS)):
             print(
@@ -143,4 +172,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    call(sys.argv[2]) if sys.argv[1:2] == ["--call"] else main()
+    call(sys.argv[2], sys.argv[1] == "--peer") if sys.argv[1:2] in (["--call"], ["--peer"]) else main()

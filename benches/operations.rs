@@ -21,7 +21,10 @@ fn operate(name: &str) -> Result<()> {
     };
     let study =
         |model, data, count| Ok(Study::new(vec![("model".into(), file(model)?)], table(data)?, count));
-    let (network, evidence) = (|| Network::open(Path::new("net")), &EvidenceOptions::default());
+    let (network, evidence) = (
+        || Network::open(Path::new("net")),
+        &EvidenceOptions { standard_error: 0.3, minutes: 0.25, ..EvidenceOptions::default() },
+    );
     match name {
         "init" => driftwalk::init(&["data.csv"]).map(drop),
         "check" => load("static", "data.csv").map(|model| drop(model.to_string())),
@@ -30,11 +33,11 @@ fn operate(name: &str) -> Result<()> {
             driftwalk::simulate(&design, &Values::default(), 1)?.save(Path::new("own.csv"), true).map(drop)
         }
         "density" => driftwalk::densities("ddm", &table("points.csv")?, true, families).map(drop),
-        "fit" => fit(load("static", "data.csv")?, None, None),
+        "fit" => fit(load("static", "data.csv")?, None, Some(250)),
         "fit, switching" => fit(load("switching", "few.csv")?, None, Some(100)),
         "fit, walk" => fit(load("walk", "walk.csv")?, None, Some(100)),
         "resume" => {
-            let options = ResumeOptions { draws: Some(200), ..ResumeOptions::default() };
+            let options = ResumeOptions { draws: Some(350), ..ResumeOptions::default() };
             driftwalk::resume(Path::new("short"), &options, families, &Silent).map(drop)
         }
         "summary" => Run::open_summary(Path::new("static")).map(|summary| drop(summary.to_string())),

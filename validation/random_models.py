@@ -10,6 +10,8 @@ from pathlib import Path
 from harness import fit, run, verdict, workplace
 
 MODELS, ENOUGH = 50, 48
+# Less than the default limit. A fit that ends within it has the draws of the default one.
+MINUTES = 4
 # Each family's formula for the rate at which evidence grows, and its threshold.
 FAMILIES = {
     "ddm": ('v = "0 + direction"', "a"),
@@ -55,7 +57,7 @@ def attempt(number: int, folder: Path) -> bool:
         path.write_text(text)
     try:
         run("simulate", model, "--like", design, "--seed", number, "--out", data)
-        summary = fit(model, data, folder / f"random{number}")
+        summary = fit(model, data, folder / f"random{number}", "--minutes", MINUTES)
     except SystemExit as error:
         print(f"{number}: {error}", flush=True)
         return False
