@@ -40,8 +40,10 @@ pub enum Command {
         out: Option<PathBuf>,
     },
     /// Show what was read, the design and every prior, without fitting
+    #[command(override_usage = "driftwalk check <MODEL> --data <FILE>...")]
     Check(Study),
     /// Fit a model to data, until the chains have converged
+    #[command(override_usage = "driftwalk fit <MODEL> --data <FILE>... --out <RUN> [OPTIONS]")]
     Fit {
         #[command(flatten)]
         study: Study,
@@ -332,11 +334,12 @@ impl Teaching {
 }
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("design").required(true).args(["like", "trials"]))]
 pub struct Simulating {
     /// The model file (TOML)
     pub model: PathBuf,
     /// Take the subjects and conditions from this file
-    #[arg(long, value_name = "FILE", required_unless_present = "trials", conflicts_with_all = ["subjects", "trials"])]
+    #[arg(long, value_name = "FILE", conflicts_with = "subjects")]
     pub like: Option<PathBuf>,
     /// The number of subjects
     #[arg(long, value_name = "N", default_value_t = 1)]

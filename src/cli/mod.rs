@@ -79,7 +79,7 @@ fn execute(command: Command, families: &Families) -> Result<u8> {
             let (text, failed) = (crate::init(&data)?, crate::Error::file("write", &path));
             std::fs::File::create_new(&path)
                 .and_then(|mut file| file.write_all(text.as_bytes()))
-                .map_err(failed)?;
+                .map_err(|cause| failed(cause).help("name a new file in a folder that exists"))?;
             writeln!(out, "Wrote {}", path.display())
         }
         Command::Check(study) => write!(out, "{}", crate::load_model(&study.model, &study.data, families)?),
@@ -113,6 +113,9 @@ fn execute(command: Command, families: &Families) -> Result<u8> {
         Command::Report { folders, predicting, out: folder } => {
             let (page, is_sound) = predicting.report(&folders, folder.as_deref(), families)?;
             exit = status(is_sound);
+            if !is_sound {
+                remark("warning: some checks failed, and the report says which");
+            }
             writeln!(out, "The report is {}", page.display())
         }
         Command::Hypothesis { run, contrasts, json } => {

@@ -76,7 +76,7 @@ impl Outcome {
 }
 
 impl Ewma {
-    /// How many of these trials, from the fastest on, are guesses. One with no right response has no say.
+    /// How many of these trials, from the fastest on, are guesses. One with no correct response has no say.
     fn guesses(self, hits: impl Iterator<Item = Option<bool>>, chance: f64) -> usize {
         let Self { weight, limit } = self;
         let (mut average, mut left) = (chance, 1.0);

@@ -149,7 +149,7 @@ impl Responses {
     }
 }
 
-/// Checks that no slip of the finger has become a stimulus with no right response.
+/// Checks that no slip of the finger has become a stimulus with no correct response.
 fn check_stimuli(table: &Table, stimulus: &Factor, calls: &[Stimulus], responses: &[String]) -> Result<()> {
     let counts = stimulus.rows.iter().flatten().map(|&level| level as usize).counts();
     let others = (0..calls.len()).filter(|&level| calls[level] == Stimulus::Neither).collect_vec();

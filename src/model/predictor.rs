@@ -123,7 +123,7 @@ impl Predictor {
             });
         }
         if !stimuli.iter().any(|stimulus| matches!(stimulus, Stimulus::Response(_))) {
-            return Err(error!("`{name}` needs to know the right response, but no stimulus equals a response ({})", list(responses))
+            return Err(error!("`{name}` needs to know the correct response, but no stimulus equals a response ({})", list(responses))
                 .help("under [data], name a `stimulus` column that is coded like the responses; with two responses and no such column, a 0/1 `correct` column will do"));
         }
         if let Some(row) = (0..table.len())

@@ -44,6 +44,11 @@ fn known(predictor: Predictor) -> Signal {
     Signal::Known(predictor.into())
 }
 
+/// `TRUE` and `FALSE` as numbers.
+fn truth(text: &str) -> Option<f64> {
+    text.to_lowercase().parse::<bool>().ok().map(f64::from)
+}
+
 impl super::Model {
     /// Each row's value of a column of the design, a derived one, or arithmetic on those.
     pub(crate) fn covariate(&self, text: &str) -> Result<Vec<f64>> {
@@ -185,8 +190,12 @@ impl<'a> Scope<'a> {
     fn number(&self, expression: &Expression, reach: Reach) -> Result<Signal> {
         match self.value(expression, false, reach)? {
             Signal::Known(own) if own.levels.is_some() => {
-                Err(error!("`{}` is a factor, so it cannot enter arithmetic", own.name)
-                    .help(format!("compare it with a level, as in `I({} == 'level')`", own.name)))
+                let levels = own.levels.as_deref().unwrap_or_default();
+                let truths: Option<Vec<f64>> = levels.iter().map(|level| truth(level)).collect();
+                truths.map(|truths| known(own.map(|level| truths[level as usize]))).ok_or_else(|| {
+                    error!("`{}` is a factor, so it cannot enter arithmetic", own.name)
+                        .help(format!("compare it with a level, as in `I({} == '{}')`", own.name, levels[0]))
+                })
             }
             signal => Ok(signal),
         }
@@ -213,7 +222,12 @@ impl<'a> Scope<'a> {
                     self.binary(Operator::of(symbol)?, self.number(left, reach)?, self.number(right, reach)?)
                 }
             },
-            Expression::Name(name) => self.named(name, factor, reach),
+            Expression::Name(name) => match truth(name) {
+                Some(value) if self.table.find(name)?.is_none() && self.derivation(name, reach).is_none() => {
+                    Ok(self.constant(value))
+                }
+                _ => self.named(name, factor, reach),
+            },
             Expression::Text(text) => {
                 Err(error!("'{text}' can only be compared with a factor, as in `I(column == '{text}')`"))
             }
@@ -363,7 +377,7 @@ impl<'a> Scope<'a> {
             let is_judged = trials.stimuli.iter().any(|own| matches!(own, Stimulus::Response(_)));
             return Ok(Signal::Outcome(match role {
                 "correct" | "error" if !is_judged => {
-                    return Err(error!("`{name}` needs to know the right response")
+                    return Err(error!("`{name}` needs to know the correct response")
                         .help("under [data], name a `stimulus` or a `correct` column"));
                 }
                 "correct" | "error" => Aspect::Right(role == "correct"),

@@ -239,7 +239,7 @@ pub fn init(paths: &[impl AsRef<Path>]) -> Result<String> {
             let plain = vec![("v", "1", "drift towards the upper boundary"), a, t0];
             let signed = draft
                 .column("response")
-                .map(|_| vec![("v", "0 + direction", "drift towards the right response"), a, t0]);
+                .map(|_| vec![("v", "0 + direction", "drift towards the correct response"), a, t0]);
             ("ddm", signed.into_iter().chain([plain]).collect())
         }
         (_, Some(_), _) => ("poisson", vec![vec![("rate", "1", "mean count")]]),
