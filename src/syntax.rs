@@ -124,6 +124,7 @@ impl<'a> Parser<'a> {
                 let end = self.rest.find(']').ok_or_else(|| error!("a `[` is not closed"))?;
                 Ok(Expression::Name([word, self.take(end + 1)].concat()))
             }
+            word @ ("TRUE" | "FALSE") => Ok(Expression::Number(f64::from(word == "TRUE"))),
             word => Ok(Expression::Name(word.into())),
         }
     }

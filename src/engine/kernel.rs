@@ -35,8 +35,14 @@ const PARTICLES: usize = 12;
 const BLOCK_STEPS: usize = 4;
 
 /// Slice steps of each coordinate, which need no scale and no smoothness. Their random order makes them reversible.
-fn slice_steps(target: &Conditional<'_>, mut position: Vec<f64>, stream: &mut Stream) -> (Point, Transition) {
-    let (mut order, mut evaluations): (Vec<usize>, _) = ((0..position.len()).collect(), 0);
+fn slice_steps(
+    target: &Conditional<'_>,
+    mut position: Vec<f64>,
+    scans: usize,
+    stream: &mut Stream,
+) -> (Point, Transition) {
+    let (size, mut evaluations) = (position.len(), 0);
+    let mut order: Vec<usize> = (0..scans * size).map(|at| at % size).collect();
     order.shuffle(stream);
     for at in order {
         let is_free = target.unit.bounds[at] == Interval::REAL;
@@ -61,7 +67,7 @@ fn hamiltonian_steps(
     let (tuning, mut point) = (&mut subject.tuning, target.with_group(&subject.local));
     let is_jagged = tuning.is_jagged();
     if is_jagged && !(lesson.step_sizes && stream.random::<bool>()) {
-        let (end, transition) = slice_steps(target, point.position.clone(), stream);
+        let (end, transition) = slice_steps(target, point.position.clone(), repeats, stream);
         return (if end.is_finite() { end } else { point }, transition);
     }
     let metric = metric.unwrap_or_else(|| tuning.metric(target.prior, setup.metric));

@@ -6,7 +6,7 @@
 mod alias;
 mod amortized;
 mod chain;
-mod following;
+mod crowd;
 mod guide;
 mod independent;
 mod kernel;

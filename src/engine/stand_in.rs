@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
 
 use crate::math::banded::{Banded, Gaussian};
 use crate::math::stats::{add_scaled, difference, dot};
@@ -10,7 +11,7 @@ use crate::model::Priors;
 use crate::population::{Population, Scatter};
 
 /// The log likelihood `slope' d - d' precision d / 2` of the deviation `d` from a centre.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StandIn {
     pub precision: Banded,
     pub centre: Vec<f64>,

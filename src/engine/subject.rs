@@ -21,9 +21,8 @@ pub struct Conditional<'a> {
     pub prior: &'a Gaussian,
 }
 
-const MOST_REPEATS: usize = 200;
-/// Repeats do not hasten a group level. So under one a walker has few, and a whole trajectory has none.
-const MOST_POOLED_REPEATS: usize = 3;
+/// Under a population there are few repeats, as they do not hasten the group level.
+const MOST_REPEATS: [usize; 2] = [200, 3];
 
 /// A chain's hold on one unit.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,12 +56,8 @@ impl Subject {
 
     /// Multiplies the work that it does in each of the chain's sweeps.
     pub fn hasten(&mut self, factor: f64, pooled: bool) {
-        let most = match (pooled, &self.walker) {
-            (false, _) => MOST_REPEATS,
-            (true, Some(_)) => MOST_POOLED_REPEATS,
-            (true, None) => 1,
-        };
-        self.repeats = ((self.repeats as f64 * factor).round() as usize).clamp(1, most);
+        self.repeats =
+            ((self.repeats as f64 * factor).round() as usize).clamp(1, MOST_REPEATS[usize::from(pooled)]);
     }
 
     pub fn place(&mut self, local: Point, excess: Option<f64>) {

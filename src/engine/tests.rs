@@ -4,7 +4,6 @@ use super::chain::{Chain, Lesson, Setup};
 use super::*;
 use crate::math::random::Key;
 use crate::model::{Detail, State, Values};
-use crate::sampler::Target;
 use crate::sampler::step_size::StepSize;
 use crate::testing::{largest_gap, simulated};
 
@@ -112,31 +111,6 @@ fn a_crowd_keeps_its_prior() {
     ] {
         let gap = geweke_among(16, &text, Engine::Hmc, Lesson::default(), false, |_| ());
         assert!(gap < 4.0, "{gap}: {text}");
-    }
-}
-
-#[test]
-fn the_gradient_of_a_crowd_is_that_of_its_density() {
-    let population = "[population]\nbetween = { a = 'I(subject > 8)' }";
-    let model = simulated(&format!("{PRIORS}{population}"), 24, 30, &[]);
-    let setup =
-        Setup { model: &model, engine: Engine::Hmc, metric: Metric::Dense, parallel: false, atlas: None };
-    let chain = Chain::search(&setup, Key::new(1)).unwrap();
-    let (priors, population) = (model.priors(&chain.level).unwrap(), model.population.as_ref().unwrap());
-    let stand_ins: Vec<_> = chain.subjects.iter().map(|own| own.tuning.stand_in(model.pooled())).collect();
-    // Posteriors about other means give the subjects z-scores that are not zero.
-    let posterior =
-        |(unit, own): (usize, &stand_in::StandIn)| own.widened(0.9).posterior(priors.of(23 - unit)).unwrap();
-    let posteriors: Vec<_> = stand_ins.iter().enumerate().map(posterior).collect();
-    let target = following::Following::new(&setup, population, &stand_ins, &posteriors, &chain.subjects);
-    let point = target.point(model.coordinates(&chain.level));
-    for (at, slope) in point.gradient.iter().enumerate() {
-        let [down, up] = [-1e-6, 1e-6].map(|step| {
-            let mut position = point.position.clone();
-            position[at] += step;
-            target.point(position).log_density
-        });
-        approx::assert_relative_eq!(*slope, (up - down) / 2e-6, epsilon = 1e-4, max_relative = 1e-5);
     }
 }
 

@@ -11,13 +11,12 @@
 //! where data are weak and centred where they are strong. A Metropolis step on the true likelihood makes it exact.
 //!
 //! Among many subjects the stand-ins' errors add up. There one move of the whole level, under the true likelihood, takes
-//! the place of both (see [`super::following`]).
+//! the place of both (see [`super::crowd`]).
 
-use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Lesson, Setup};
-use super::following::Following;
+use super::crowd::Crowd;
 use super::noncentred::{Basis, NonCentred};
 use super::stand_in::{self, StandIn};
 use super::subject::Subject;
@@ -25,7 +24,7 @@ use super::tuning::Average;
 use crate::math::banded::{Banded, Factor, Gaussian};
 use crate::math::random::{self, Stream};
 
-use crate::model::{Level, Model, Priors};
+use crate::model::{Level, Priors};
 use crate::population::{Group, Population};
 use crate::sampler::hamiltonian::Hamiltonian;
 use crate::sampler::step_size::StepSize;
@@ -39,13 +38,8 @@ const NEEDED_FROM_WITH_FLOOR: f64 = 0.8;
 const ENOUGH_JUMPED: f64 = 0.8;
 /// The most leapfrog steps of a covariance move, on average.
 const MOST_STEPS: f64 = 40.0;
-/// A population is crowded from this many subjects for each of its coefficients.
-const CROWD: usize = 8;
 /// How often the trajectory of a shift doubles at most.
 const DEEPEST_SHIFT: usize = 4;
-/// The mean duration of a crowd's trajectory, and its most steps. Near half a period it goes twice as far as an independent draw.
-const LEAD_DURATION: f64 = 3.0;
-const MOST_LEAD_STEPS: f64 = 12.0;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Transport {
@@ -55,15 +49,13 @@ pub struct Transport {
     /// The share of the subjects that a jump between modes moves.
     jumped: Average,
     shift_step: StepSize,
-    lead_step: StepSize,
     step: StepSize,
     duration: StepSize,
     /// The share of the way to an independent draw that the mean is moved.
     stride: StepSize,
     /// The mean squared gradient by each of the covariance's coordinates, which is their metric.
     information: Vec<Average>,
-    /// In a crowd, the precision of the level's coordinates, and how often it has been measured.
-    crowd: Option<(DMatrix<f64>, f64)>,
+    crowd: Crowd,
     /// Over blocks, the basis of a shift and its metric. They cost too much to work out for every sweep.
     chart: Option<(Option<Basis>, Factor)>,
 }
@@ -75,12 +67,11 @@ impl Default for Transport {
             shrinkage: Average(0.7),
             jumped: Average(0.0),
             shift_step: StepSize::new(0.5, 1.5, 0.8),
-            lead_step: StepSize::new(0.5, 1.5, 0.75),
             step: StepSize::new(0.2, 1.5, 0.8),
             duration: StepSize::new(1.5, 3.0, 0.5),
             stride: StepSize::new(0.5, 1.0, 0.45),
             information: Vec::new(),
-            crowd: None,
+            crowd: Crowd::default(),
             chart: None,
         }
     }
@@ -94,15 +85,10 @@ struct Frame {
 }
 
 /// What the moves of one sweep share.
-struct Mover<'a> {
-    setup: &'a Setup<'a>,
-    stand_ins: Vec<StandIn>,
-    lesson: Lesson,
-}
-
-fn is_crowded(model: &Model) -> bool {
-    let is_plain = model.blocks.is_none() && !model.has_ties() && !model.layout.switches();
-    is_plain && model.population.as_ref().is_some_and(|own| model.units.len() >= CROWD * own.size())
+pub struct Mover<'a> {
+    pub setup: &'a Setup<'a>,
+    pub stand_ins: Vec<StandIn>,
+    pub lesson: Lesson,
 }
 
 impl Transport {
@@ -127,7 +113,7 @@ impl Transport {
             stand_ins: subjects.iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect(),
             lesson,
         };
-        let (is_charted, is_crowded) = (model.blocks.is_some(), is_crowded(model));
+        let (is_charted, is_crowded) = (model.blocks.is_some(), Crowd::suits(model));
         if is_charted
             && (self.chart.is_none() || (lesson.rough && (lesson.adopt || random::uniform(stream) < 0.05)))
         {
@@ -142,13 +128,18 @@ impl Transport {
                 self.shift_step.learn(acceptance.unwrap_or(0.0));
             }
         }
+        if is_crowded && lesson.rough {
+            self.crowd.learn(&mover, subjects);
+        }
+        if is_crowded && self.active {
+            self.crowd.lead(&mover, level, subjects, stream);
+        }
         // Blocks have few trials each, so they always need the first move. The second is for a plain population.
         if let Some(population) = model.population.as_ref().filter(|_| model.blocks.is_none())
+            && (lesson.rough || !is_crowded)
             && let Some(frame) = self.move_mean(&mover, population, level, subjects, stream)
         {
-            if self.active && is_crowded {
-                self.lead(&mover, population, &frame, level, subjects, stream);
-            } else if self.active {
+            if self.active && !is_crowded {
                 self.move_covariance(&mover, population, &frame, level, subjects, stream);
             }
             if lesson.rough {
@@ -164,7 +155,8 @@ impl Transport {
             }
         }
         if lesson.adopt {
-            [&mut self.shift_step, &mut self.lead_step, &mut self.step, &mut self.duration, &mut self.stride]
+            self.crowd.settle();
+            [&mut self.shift_step, &mut self.step, &mut self.duration, &mut self.stride]
                 .into_iter()
                 .for_each(StepSize::settle);
         }
@@ -201,37 +193,6 @@ impl Transport {
             self.stride.learn(acceptance.unwrap_or(0.0));
         }
         mover.frame(level.group.clone()?)
-    }
-
-    /// Moves the whole level by HMC, with the subjects following.
-    fn lead(
-        &mut self,
-        mover: &Mover<'_>,
-        population: &Population,
-        frame: &Frame,
-        level: &mut Level,
-        subjects: &mut [Subject],
-        stream: &mut Stream,
-    ) -> Option<()> {
-        let (model, lesson) = (mover.setup.model, mover.lesson);
-        let target = Following::new(mover.setup, population, &mover.stand_ins, &frame.posteriors, subjects);
-        let start = Some(target.point(model.coordinates(level))).filter(Point::is_finite)?;
-        if self.crowd.is_none() || lesson.probe {
-            let (measured, (old, count)) = (target.information(&start.position)?, self.crowd.take().unzip());
-            let (old, count) = (old.unwrap_or_else(|| measured.clone()), count.unwrap_or(0.0) + 1.0);
-            self.crowd = Some((&old + (measured - &old) * 2.0 / (count + 1.0), count));
-        }
-        let metric = &Banded::from_dense(&self.crowd.as_ref()?.0).factor()?;
-        let step_size = self.lead_step.get() * (0.8 + 0.3 * random::uniform(stream));
-        let duration = LEAD_DURATION.min(MOST_LEAD_STEPS * step_size);
-        let (end, transition) =
-            hmc::step(&Hamiltonian { target: &target, metric, step_size }, duration, start.clone(), stream);
-        if lesson.step_sizes {
-            self.lead_step.learn(transition.acceptance);
-        }
-        let proposed =
-            mover.frame(model.level_at(&end.position).group.filter(|_| end.position != start.position)?)?;
-        mover.carry(frame, &proposed, start.log_density - end.log_density, level, subjects, stream).map(drop)
     }
 
     fn move_covariance(
@@ -405,7 +366,7 @@ impl Mover<'_> {
     /// A Metropolis step, given the log ratio of the backward to the forward proposal density. `carry` takes
     /// a subject's index and vector; it gives the new vector and the log
     /// of that map's Jacobian. Returns the acceptance probability, or `None` if the proposal is impossible.
-    fn attempt(
+    pub fn attempt(
         &self,
         proposed: Level,
         mut log_ratio: f64,

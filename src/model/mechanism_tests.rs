@@ -73,7 +73,7 @@ fn an_ignored_trial_still_teaches() {
 #[test]
 fn truth_values_are_numbers_in_a_filter() {
     let data = "subject,response,rt,censor\n1,upper,0.5,FALSE\n1,lower,0.6,TRUE\n1,lower,0.7,false";
-    for filter in ["censor", "censor == 1", "censor == TRUE", "censor != false", "censor == \"TRUE\""] {
+    for filter in ["censor", "censor == 1", "censor == TRUE", "censor != FALSE", "censor == \"TRUE\""] {
         let text = format!("family = 'ddm'\nparameters = {{ a = 1.5, t0 = 0.2 }}\ndata.ignore = '{filter}'");
         let counted: Vec<_> = pointwise(&model(&text, data), &[1.0]).iter().map(|&own| own != 0.0).collect();
         assert_eq!(counted, [true, false, true], "{filter}");

@@ -44,11 +44,6 @@ fn known(predictor: Predictor) -> Signal {
     Signal::Known(predictor.into())
 }
 
-/// `TRUE` and `FALSE` as numbers.
-fn truth(text: &str) -> Option<f64> {
-    text.to_lowercase().parse::<bool>().ok().map(f64::from)
-}
-
 impl super::Model {
     /// Each row's value of a column of the design, a derived one, or arithmetic on those.
     pub(crate) fn covariate(&self, text: &str) -> Result<Vec<f64>> {
@@ -191,7 +186,10 @@ impl<'a> Scope<'a> {
         match self.value(expression, false, reach)? {
             Signal::Known(own) if own.levels.is_some() => {
                 let levels = own.levels.as_deref().unwrap_or_default();
-                let truths: Option<Vec<f64>> = levels.iter().map(|level| truth(level)).collect();
+                let truths: Option<Vec<f64>> = levels
+                    .iter()
+                    .map(|level| level.to_lowercase().parse::<bool>().ok().map(f64::from))
+                    .collect();
                 truths.map(|truths| known(own.map(|level| truths[level as usize]))).ok_or_else(|| {
                     error!("`{}` is a factor, so it cannot enter arithmetic", own.name)
                         .help(format!("compare it with a level, as in `I({} == '{}')`", own.name, levels[0]))
@@ -222,12 +220,7 @@ impl<'a> Scope<'a> {
                     self.binary(Operator::of(symbol)?, self.number(left, reach)?, self.number(right, reach)?)
                 }
             },
-            Expression::Name(name) => match truth(name) {
-                Some(value) if self.table.find(name)?.is_none() && self.derivation(name, reach).is_none() => {
-                    Ok(self.constant(value))
-                }
-                _ => self.named(name, factor, reach),
-            },
+            Expression::Name(name) => self.named(name, factor, reach),
             Expression::Text(text) => {
                 Err(error!("'{text}' can only be compared with a factor, as in `I(column == '{text}')`"))
             }

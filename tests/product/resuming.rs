@@ -21,6 +21,7 @@ impl Monitor for After {
 const DDM: &str =
     "family = 'ddm'\n[parameters]\nv = { formula = '0 + direction', prior = 'normal(1.5, 0.3)' }\n";
 const FIT: &str = "fit model.toml --data data.csv --no-report";
+const CROWD: &str = "[population]\ncovariance = 'diagonal'";
 
 fn model(dynamics: &str, subjects: &[&str]) -> Model {
     let (text, mut design) = (format!("{DDM}{dynamics}"), design(subjects, 40));
@@ -39,13 +40,15 @@ fn desk() -> Desk {
 fn a_fit_that_is_stopped_after_every_stretch_has_the_draws_of_an_unbroken_one() {
     let cases = [
         ("", Engine::Hmc, None),
+        (CROWD, Engine::Hmc, None),
         ("", Engine::Pmwg, Some(120)),
         ("[[dynamics]]\nkind = 'switching'\nparameters = 'a'", Engine::Nuts, Some(120)),
         ("[[dynamics]]\nkind = 'autoregressive'\nover = 'block'\nparameters = 'a'", Engine::Hmc, Some(120)),
         ("[[dynamics]]\nkind = 'levy_flight'\nparameters = 'v'", Engine::Particle, Some(15)),
     ];
+    let names: Vec<_> = "a b c d e f g h i j k l m n o p q r s t u v w x".split(' ').collect();
     for (dynamics, engine, draws) in cases {
-        let (desk, model) = (Desk::new(), model(dynamics, &["a", "b"]));
+        let (desk, model) = (Desk::new(), model(dynamics, &names[..if dynamics == CROWD { 24 } else { 2 }]));
         let options =
             FitOptions { engine: Some(engine), draws, warmup: draws, chains: 2, ..FitOptions::default() };
         let whole = driftwalk::fit(model.clone(), &options, &Silent).unwrap();

@@ -44,9 +44,6 @@ impl Runner<'_> {
         self.at.worst = self.failure(!patient);
         let rhat = self.at.worst.map_or(1.0, |(_, estimate)| estimate.rhat.unwrap_or(f64::INFINITY));
         let straying = !patient && rhat > STRAYING;
-        if self.at.worst.is_some() && self.few() > 0 && self.setup.model.walks.is_empty() {
-            self.hasten_slowest();
-        }
         let may_retune = self.options.warmup.is_none() && self.at.retunings < MOST_RETUNINGS;
         if may_retune && (!divergent.is_empty() || (straying && self.at.retunings < 2)) {
             // Among many subjects, those near the limit would each cross it in turn.
@@ -71,7 +68,8 @@ impl Runner<'_> {
                 "The chains mix too slowly to converge. Try fewer coefficients, or tighter priors.",
             ));
         } else {
-            if !self.setup.model.walks.is_empty() {
+            self.hasten_slowest();
+            if self.shares_out_work() {
                 self.hasten(|efficiency| if efficiency < 0.5 * EFFICIENCY { 1.5 } else { 1.0 });
             }
             // Sweeps with jumps cost far more than a check does.
@@ -136,9 +134,9 @@ impl Runner<'_> {
 
     /// The units of which more than this share of the transitions diverged.
     fn diverging(&self, share: f64) -> Vec<usize> {
-        let allowed = share * (self.at.iterations * self.at.workers.len()) as f64;
-        let count =
-            |unit: usize| self.at.workers.iter().map(|worker| worker.divergences[unit]).sum::<usize>();
-        (0..self.setup.model.units.len()).filter(|&unit| count(unit) as f64 > allowed).collect()
+        let count = |unit: usize, at: usize| {
+            self.at.workers.iter().map(|own| own.divergences[unit][at]).sum::<usize>() as f64
+        };
+        (0..self.setup.model.units.len()).filter(|&unit| count(unit, 0) > share * count(unit, 1)).collect()
     }
 }

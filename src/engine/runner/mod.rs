@@ -9,7 +9,7 @@ mod warm_up;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 pub use self::standing::Standing;
@@ -206,16 +206,18 @@ impl Runner<'_> {
             self.at.path_thinning *= 2;
             self.at.workers.iter_mut().for_each(|worker| worker.paths.halve());
         }
-        let path_thinning = self.at.path_thinning;
+        let (path_thinning, shares_out_work) = (self.at.path_thinning, self.shares_out_work());
         let setup = Setup { atlas: self.atlas.as_ref(), ..self.setup };
         self.at.workers.par_iter_mut().try_for_each(|worker| {
             stretch.clone().try_for_each(|iteration| {
                 let transitions = worker.chain.sweep(&setup, Lesson::default())?;
-                worker
-                    .divergences
-                    .iter_mut()
-                    .zip(&transitions)
-                    .for_each(|(count, one)| *count += usize::from(one.divergent));
+                for ([diverged, tried], one, subject) in
+                    izip!(&mut worker.divergences, &transitions, &worker.chain.subjects)
+                {
+                    *diverged += usize::from(one.divergent);
+                    // A sweep shows at most one divergence, so hundreds of repeats would hide any rate.
+                    *tried += if shares_out_work { 1 } else { subject.repeats };
+                }
                 if !model.walks.is_empty() && (iteration + 1).is_multiple_of(path_thinning) {
                     worker.paths.push(&model.record_with_paths(&worker.chain.state(model)));
                 }
@@ -258,7 +260,8 @@ impl Runner<'_> {
         if self.atlas.as_ref().is_some_and(Atlas::has_unreached) {
             problems.push("Warm-up found a mode that may hold much of the posterior, and no chain reached it. Try another seed, or fewer coefficients that switch.".into());
         }
-        let divergences = self.standing().workers.iter().flat_map(|worker| &worker.divergences).sum();
+        let divergences =
+            self.standing().workers.iter().flat_map(|worker| &worker.divergences).map(|own| own[0]).sum();
         let statistics = self.at.workers.iter().map(|worker| worker.statistics.clone()).collect();
         let (traces, paths) = self.at.empty();
         let variables =

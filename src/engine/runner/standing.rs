@@ -18,8 +18,8 @@ pub(super) struct Worker {
     pub draws: Trace,
     pub paths: Trace,
     pub statistics: Trace,
-    /// The divergences of each unit.
-    pub divergences: Vec<usize>,
+    /// The divergences of each unit, and the transitions that they are among.
+    pub divergences: Vec<[usize; 2]>,
     /// Some states of this plan of warm-up, to align the labels by.
     pub examples: Vec<State>,
 }

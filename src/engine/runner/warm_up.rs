@@ -70,7 +70,7 @@ impl Runner<'_> {
         let Some(length) = tuning.after_survey else {
             self.forget();
             self.at.phase =
-                if model.walks.is_empty() || tuning.length == 0 { Phase::Sampling } else { Phase::Pilot };
+                if self.shares_out_work() && tuning.length > 0 { Phase::Pilot } else { Phase::Sampling };
             return Ok(());
         };
         self.report(Stage::Search, 0, 0);
@@ -83,6 +83,12 @@ impl Runner<'_> {
         }
         self.at.phase = Phase::Tuning(Tuning::new(model, length, false));
         Ok(())
+    }
+
+    /// Whether each subject's work follows its efficiency. Under a population, one whole trajectory is enough for most.
+    pub(super) fn shares_out_work(&self) -> bool {
+        let model = self.setup.model;
+        !model.walks.laws.is_empty() || !(model.walks.is_empty() || model.has_level())
     }
 
     pub(super) fn pilot(&mut self) -> Result<()> {
@@ -99,7 +105,7 @@ impl Runner<'_> {
     pub(super) fn forget(&mut self) {
         for worker in &mut self.at.workers {
             (worker.draws, worker.paths, worker.statistics) = Default::default();
-            worker.divergences = vec![0; self.setup.model.units.len()];
+            worker.divergences = vec![[0; 2]; self.setup.model.units.len()];
         }
         self.at.warmup += std::mem::take(&mut self.at.iterations);
         (self.at.thinning, self.at.path_thinning) = (1, 1);
@@ -136,6 +142,9 @@ impl Runner<'_> {
 
     /// Doubles the work of the few slowest subjects. Among many, those decide when the fit ends.
     pub(super) fn hasten_slowest(&mut self) {
+        if self.few() == 0 || self.shares_out_work() {
+            return;
+        }
         let slow = self.efficiencies().into_iter().enumerate().filter(|own| own.1 < EFFICIENCY);
         for (unit, _) in slow.sorted_by(|a, b| a.1.total_cmp(&b.1)).take(self.few()) {
             for Worker { chain, .. } in &mut self.at.workers {

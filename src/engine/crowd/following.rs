@@ -5,7 +5,8 @@
 //! likelihood, so their errors cost no more among many subjects than among few.
 //!
 //! With the prior's mean `mu` and precision `Q`, and the approximate posterior's mean `m` and precision `L L'`, a
-//! subject is at `x = m + inverse(L') z`. Let `g` be the gradient by `x`, `a = inverse(L) g` and `u = inverse(L') a`.
+//! subject `x` has the straight coordinates `m + inverse(L') z`. Let `g` be the gradient by those,
+//! `a = inverse(L) g` and `u = inverse(L') a`.
 //! The gradient by `mu` is `Q (x - mu + u)`. That by `Q` is a normal likelihood's, with the scatter
 //!
 //! ```text
@@ -15,12 +16,12 @@
 use itertools::izip;
 use nalgebra::{DMatrix, DVector};
 
-use super::chain::Setup;
-use super::stand_in::StandIn;
-use super::subject::Subject;
+use super::straight::Straight;
+use crate::engine::chain::Setup;
+use crate::engine::subject::Subject;
 use crate::math::banded::Gaussian;
-use crate::math::stats::{add_scaled, difference};
-use crate::model::Detail;
+use crate::math::stats::{add_scaled, difference, dot};
+use crate::model::{Detail, Level};
 use crate::population::{Covariance, Population, Scatter};
 use crate::prior::Law;
 use crate::sampler::Target;
@@ -32,6 +33,8 @@ const COORDINATE_PRECISION: f64 = 2.0;
 struct Scored {
     vector: Vec<f64>,
     scores: Vec<f64>,
+    /// The log of the Jacobian from the z-scores to the vector.
+    log_jacobian: f64,
     detail: Detail,
 }
 
@@ -39,7 +42,7 @@ struct Scored {
 pub struct Following<'a> {
     setup: &'a Setup<'a>,
     population: &'a Population,
-    stand_ins: &'a [StandIn],
+    straights: &'a [Straight],
     subjects: Vec<Scored>,
 }
 
@@ -50,30 +53,68 @@ struct Term {
     products: DMatrix<f64>,
 }
 
+/// The vector of some entries, and the log of the Jacobian from their z-scores.
+fn vector_of(posterior: &Gaussian, entries: &[[f64; 4]]) -> (Vec<f64>, f64) {
+    (
+        entries.iter().map(|own| own[0]).collect(),
+        entries.iter().map(|own| own[2]).sum::<f64>() - posterior.log_peak(),
+    )
+}
+
 impl<'a> Following<'a> {
     pub fn new(
         setup: &'a Setup<'a>,
-        population: &'a Population,
-        stand_ins: &'a [StandIn],
-        posteriors: &[Gaussian],
+        level: &Level,
+        straights: &'a [Straight],
         subjects: &[Subject],
-    ) -> Self {
-        let scored = izip!(&setup.model.units, subjects, posteriors).map(|(unit, subject, posterior)| {
-            let vector = unit.vector(&subject.local.position);
-            Scored { scores: posterior.whiten(&vector), vector, detail: subject.detail }
-        });
-        Self { setup, population, stand_ins, subjects: scored.collect() }
+    ) -> Option<Self> {
+        let (model, priors) = (setup.model, setup.model.priors(level).ok()?);
+        let scored = |(unit, (subject, own)): (usize, (&Subject, &Straight))| {
+            let (vector, posterior) =
+                (model.units[unit].vector(&subject.local.position), own.stand_in.posterior(priors.of(unit))?);
+            let (straight, rates): (Vec<_>, Vec<f64>) =
+                izip!(&own.bends, &vector).map(|(bend, &value)| bend.straighten(value)).unzip();
+            let log_jacobian = -rates.iter().product::<f64>().ln() - posterior.log_peak();
+            Some(Scored { scores: posterior.whiten(&straight), vector, log_jacobian, detail: subject.detail })
+        };
+        let subjects = subjects.iter().zip(straights).enumerate().map(scored).collect::<Option<_>>()?;
+        Some(Self { setup, population: model.population.as_ref()?, straights, subjects })
+    }
+
+    /// A subject's approximate posterior under a prior, and its entries there as [`super::straight::Bend::bend`] gives them.
+    fn place(&self, unit: usize, prior: &Gaussian) -> Option<(Gaussian, Vec<[f64; 4]>)> {
+        let (own, scores) = (&self.straights[unit], self.subjects[unit].scores.clone());
+        let posterior = own.stand_in.posterior(prior)?;
+        let entries =
+            izip!(&own.bends, posterior.colour(scores)).map(|(bend, straight)| bend.bend(straight)).collect();
+        Some((posterior, entries))
+    }
+
+    /// Each subject's pooled entries under a level, and the log of the Jacobian from where they stand.
+    pub fn carried(&self, level: &Level) -> Option<Vec<(Vec<f64>, f64)>> {
+        let priors = self.setup.model.priors(level).ok()?;
+        let carry = |(unit, own): (usize, &Scored)| {
+            let (posterior, entries) = self.place(unit, priors.of(unit))?;
+            let (vector, log_jacobian) = vector_of(&posterior, &entries);
+            Some((vector, log_jacobian - own.log_jacobian))
+        };
+        self.subjects.iter().enumerate().map(carry).collect()
     }
 
     fn term(&self, unit: usize, prior: &Gaussian) -> Option<Term> {
         let (model, size, own) = (self.setup.model, prior.size(), &self.subjects[unit]);
-        let posterior = self.stand_ins[unit].posterior(prior)?;
-        let (mut vector, mut slopes) = (posterior.colour(own.scores.clone()), vec![0.0; own.vector.len()]);
+        let ((posterior, entries), excess) = (self.place(unit, prior)?, &self.straights[unit].excess);
+        let ((mut vector, log_jacobian), mut slopes) =
+            (vector_of(&posterior, &entries), vec![0.0; own.vector.len()]);
         vector.extend(&own.vector[size..]);
         let value = model.log_likelihood(&model.units[unit].series, own.detail, &vector, Some(&mut slopes))
+            + dot(excess, &vector)
             + prior.log_density_with(&vector, &mut slopes)
-            - posterior.log_peak();
+            + log_jacobian;
         slopes.truncate(size);
+        for (slope, excess, [_, rate, _, curving]) in izip!(&mut slopes, excess, entries) {
+            *slope = (*slope + excess) * rate + curving;
+        }
         posterior.factor.solve_lower(&mut slopes);
         let mut products = DMatrix::from_fn(size, size, |row, column| {
             f64::from(row == column) + own.scores[row.max(column)] * slopes[row.min(column)]
