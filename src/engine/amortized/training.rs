@@ -267,13 +267,14 @@ pub fn train(
             .min(1.0);
         let (ends, mut loss) = (done == 1.0 || monitor.cancelled(), network.card.training.loss);
         if ends || (done * CHECKS).floor() > *checked {
-            let of_part = |lessons| {
-                course.learn(&network.members[0], lessons, &mut benches[0][0].0, None, &mut key.stream())
-            };
-            (*checked, loss) = (
-                (done * CHECKS).floor(),
-                held_out.chunks(size.series(trials[1])).map(of_part).sum::<f64>() / 4.0,
-            );
+            let (weights, parts) =
+                (&network.members[0], held_out.chunks(size.series(trials[1])).collect_vec());
+            let shares = parts.par_chunks(parts.len().div_ceil(size.shards)).zip(&mut benches[0]);
+            let losses = shares.flat_map_iter(|(parts, (room, _))| {
+                parts.iter().map(|lessons| course.learn(weights, lessons, room, None, &mut key.stream()))
+            });
+            (*checked, loss) =
+                ((done * CHECKS).floor(), losses.collect::<Vec<_>>().iter().sum::<f64>() / 4.0);
         }
         if !loss.is_finite() {
             return Err(error!("training broke down, as the prior gives values too extreme to learn from")

@@ -46,12 +46,12 @@ impl Runner<'_> {
         let straying = !patient && rhat > STRAYING;
         let may_retune = self.options.warmup.is_none() && self.at.retunings < MOST_RETUNINGS;
         if may_retune && (!divergent.is_empty() || (straying && self.at.retunings < 2)) {
-            // Among many subjects, those near the limit would each cross it in turn.
-            let are_few = (1..=self.few()).contains(&divergent.len());
-            let suspects = if are_few { self.diverging(0.3 * MOST_DIVERGENT) } else { divergent };
+            // Subjects near the limit would each cross it in turn, and use up the retunings.
+            let suspects = self.diverging(0.3 * MOST_DIVERGENT);
             for worker in &mut self.at.workers {
                 suspects.iter().for_each(|&unit| worker.chain.subjects[unit].tuning.step.tighten());
             }
+            let are_few = (1..=self.few()).contains(&divergent.len());
             let grows = straying || (self.atlas.is_none() && !are_few);
             self.at.length *= if grows { 2 } else { 1 };
             let length = if grows { self.at.length } else { self.at.length / 2 };
@@ -61,7 +61,7 @@ impl Runner<'_> {
             return Break(None);
         } else if !patient && rhat > HOPELESS {
             return Break(Some(
-                "The chains stay apart, so the posterior has several modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
+                "The chains stay apart, as they do in different modes; more draws would not help. Try fewer states or coefficients, or tighter priors.",
             ));
         } else if done.max(self.sweeps_of_walks() / SWEEPS) >= self.goal.most {
             return Break(Some(
