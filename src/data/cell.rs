@@ -1,5 +1,7 @@
 //! What the text of one cell means.
 
+use unicode_normalization::UnicodeNormalization;
+
 /// Whether a cell says that it has no value. `none` can be a condition's name, so it does not count.
 pub fn is_missing(text: &str) -> bool {
     matches!(text, "" | "NA")
@@ -26,6 +28,12 @@ pub fn code(text: &str) -> String {
         (_, "false") => "0".into(),
         (_, lower) => lower.into(),
     }
+}
+
+/// Whether a code is all but another. Any two short codes are one letter apart, so that does not count for them.
+pub fn resembles(text: &str, meant: &str) -> bool {
+    let text = code(text.nfkc().collect::<String>().trim_end_matches('.'));
+    strsim::damerau_levenshtein(&text, &code(meant)) <= usize::from(meant.len() > 2)
 }
 
 /// Whether this could be a whole number with `separator` between its thousands, such as 1,234.

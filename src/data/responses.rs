@@ -1,7 +1,6 @@
 //! Working out the set of responses, each row's response, and the response that its stimulus calls for.
 
 use itertools::Itertools;
-use unicode_normalization::UnicodeNormalization;
 
 use super::cell;
 use super::roles::{Needs, Roles};
@@ -159,18 +158,16 @@ fn check_stimuli(table: &Table, stimulus: &Factor, calls: &[Stimulus], responses
     for level in
         others.into_iter().filter(|level| (counts[level] as f64) < RAREST_STIMULUS * table.len() as f64)
     {
-        let text = cell::code(&stimulus.levels[level].nfkc().collect::<String>());
-        // Any two short codes are one letter apart.
-        let is_near = |own: &&String| {
-            strsim::damerau_levenshtein(&text, &cell::code(own)) <= usize::from(own.len() > 2)
-        };
+        let is_near = |own: &&String| cell::resembles(&stimulus.levels[level], own);
         if let Some((meant, row)) = responses.iter().find(is_near).zip(stimulus.rows_at(level).next()) {
             return Err(error!(
                 "the stimulus `{}` is no response, but looks like `{meant}`",
                 stimulus.levels[level]
             )
             .at(table.place(row))
-            .help("correct the cell; if no response is right there, give it a name that is unlike theirs"));
+            .help(
+                "correct the cell; if no response is correct there, give it a name that is unlike theirs",
+            ));
         }
     }
     Ok(())

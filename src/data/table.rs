@@ -77,6 +77,25 @@ impl Factor {
         self.levels.iter().position(|level| cell::code(level) == wanted)
     }
 
+    /// A level that is all but a far commoner one, and has the same digits. Returns its first row, and both levels.
+    pub fn slip(&self) -> Option<(usize, [&str; 2])> {
+        const RARER: usize = 20;
+        let mut counts = vec![0; self.levels.len()];
+        self.rows.iter().flatten().for_each(|&level| counts[level as usize] += 1);
+        let levels = || self.levels.iter().zip(&counts).enumerate();
+        let common: Vec<_> = levels().filter(|(_, (_, count))| RARER * **count >= self.rows.len()).collect();
+        let digits = |text: &str| text.replace(|own: char| !own.is_ascii_digit(), "");
+        levels().find_map(|(level, (text, count))| {
+            let (_, (meant, _)) = common.iter().find(|(_, (meant, usual))| {
+                RARER * count <= **usual
+                    && cell::resembles(text, meant)
+                    && digits(text) == digits(meant)
+                    && cell::number(text).is_none()
+            })?;
+            Some((self.rows_at(level).next()?, [text.as_str(), meant]))
+        })
+    }
+
     pub(super) fn rows_at(&self, level: usize) -> impl Iterator<Item = usize> {
         (0..self.rows.len()).filter(move |&row| self.rows[row] == Some(level as u32))
     }

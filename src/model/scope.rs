@@ -390,6 +390,15 @@ impl<'a> Scope<'a> {
             return Ok(known(Predictor::covariate(name, values, 1)));
         }
         let factor = table.factor(column, declared.filter(|_| self.trials.is_some()))?;
+        if let Some((row, [text, meant])) =
+            (declared.is_none() && self.trials.is_some()).then(|| factor.slip()).flatten()
+        {
+            return Err(error!("`{text}` is a rare level of `{name}`, and looks like `{meant}`")
+                .at(table.place(row))
+                .help(format!(
+                    "correct the cell; if it is a level of its own, list those of `{name}` under [levels]"
+                )));
+        }
         let level = |(row, level): (usize, &Option<u32>)| {
             level.map(f64::from).or(reach.gaps.then_some(f64::NAN)).ok_or_else(|| table.gap(column, row))
         };

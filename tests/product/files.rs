@@ -140,3 +140,26 @@ fn a_stimulus_that_equals_no_response_is_counted_and_a_misspelt_one_is_refused()
         assert!(check(slip).err.contains("looks like `left`\n  data.csv:102"));
     }
 }
+
+#[test]
+fn a_misspelt_level_is_refused_unless_it_is_listed() {
+    let desk = Desk::new();
+    let check = |odd: &str, levels: &str| {
+        let usual = "1,speed,upper,0.5\n1,sc,lower,0.6\n1,load1,lower,0.6\n".repeat(30);
+        desk.write("model.toml", format!("family = 'ddm'\nparameters.a = 'cue'\n{levels}"))
+            .write("data.csv", format!("subject,cue,response,rt\n1,{odd},upper,0.7\n{usual}"))
+            .run("check model.toml --data data.csv")
+    };
+    for slip in ["speeed", "sc.", "ｓｃ"] {
+        let printed = check(slip, "");
+        assert!(
+            printed.err.contains("rare level of `cue`") && printed.err.contains("data.csv:2"),
+            "{printed:?}"
+        );
+    }
+    for (odd, levels) in
+        [("cs", ""), ("load2", ""), ("speedy", "levels.cue = ['speed', 'speedy', 'sc', 'load1']")]
+    {
+        assert_eq!(check(odd, levels).status, 0, "{odd}");
+    }
+}
