@@ -6,7 +6,9 @@ python benches/scaling.py [JOB ...]
 import json
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 
 import designs
 from usage import BINARY, QUIET, Usage, build, run
@@ -19,7 +21,7 @@ MODELS = {"static": designs.PLAIN, "switching": designs.SWITCHING}
 def study(folder: Path, model: str, subjects: int, trials: int) -> list[object]:
     """Simulate a study, and return the arguments that fit it."""
     designs.simulate(model, data := folder / f"{len(model)}-{subjects}-{trials}.csv", subjects, trials, 2)
-    return ["fit", data.with_suffix(".model.toml"), "--data", data, "--out", folder / "run", *QUIET]
+    return ["fit", data.with_suffix(".model.toml"), "--data", data, "--out", "run", *QUIET]
 
 
 def size(folder: Path) -> None:
@@ -29,7 +31,7 @@ def size(folder: Path) -> None:
         for subjects, trials in SIZES:
             command = study(folder, model, subjects, trials)
             gradient = json.loads(run(kernels, command[1], command[3]).output)["gradient_microseconds"]
-            usage = run(BINARY, *command, "--chains", 1, "--warmup", 100, "--draws", 100)
+            usage = run(BINARY, *command, "--chains", 1, "--warmup", 100, "--draws", 100, folder=folder)
             figures = (
                 f"{gradient:.0f} µs a gradient; the chain takes {usage.cpu:.1f} CPU s and {usage.megabytes:.0f} MB"
             )
@@ -38,12 +40,15 @@ def size(folder: Path) -> None:
 
 def large(folder: Path) -> None:
     """The default fit of 1,000 subjects by 1,000 trials."""
-    usage = run(BINARY, *study(folder, designs.PLAIN, 1000, 1000))
+    usage = run(BINARY, *study(folder, designs.PLAIN, 1000, 1000), folder=folder)
     print(f"1,000 by 1,000: {usage.wall:.0f} s, {usage.megabytes:.0f} MB. {usage.output.splitlines()[0]}", flush=True)
 
 
 def machine(folder: Path) -> None:
-    """One thread against two, and AVX2 against the default, each as the best of two turns."""
+    """One thread against two, and AVX2 against the default.
+
+    Cores may slow each other, so one thread is also timed beside a copy of its own work.
+    """
     (walk := folder / "walk.toml").write_text(designs.WALK)
     (plain := folder / "plain.toml").write_text('family = "ddm"')
     out = ["--out", "own", "--overwrite"]
@@ -59,10 +64,13 @@ def machine(folder: Path) -> None:
             return run("env", *level, BINARY, *command, "--threads", threads, folder=Path(scratch))
 
     for name, command in jobs.items():
-        settings: list[tuple[int, list[str]]] = [(1, []), (2, []), (2, ["DRIFTWALK_SIMD=avx2"])]
-        one, two, narrow = (min(once(command, *own).wall for _ in range(2)) for own in settings)
+        one, two = (once(command, threads, []).wall for threads in [1, 2])
+        with ThreadPoolExecutor() as pool:
+            beside = fmean(own.wall for own in pool.map(once, [command] * 2, [1, 1], [[], []]))
+        narrow = once(command, 2, ["DRIFTWALK_SIMD=avx2"]).wall
         print(
-            f"{name}: {two:.2f} s; two threads are {one / two:.2f} times as fast; AVX2 keeps {two / narrow:.0%}",
+            f"{name}: {two:.2f} s; two threads are {one / two:.2f} times as fast as one alone, and "
+            f"{beside / two:.2f} times one beside a copy; AVX2 keeps {two / narrow:.0%}",
             flush=True,
         )
 
