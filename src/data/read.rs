@@ -160,9 +160,9 @@ fn assemble(
                 .at(place())
                 .help("look for a stray separator, such as a decimal comma outside quotes"));
         }
-        if cells.iter().any(|text| {
-            text.matches('\n').count() > 0 && text.matches([',', ';', '\t']).count() + 1 >= named.max(2)
-        }) {
+        let swallows =
+            |text: &str| text.contains('\n') && text.matches([',', ';', '\t']).count() + 1 >= named.max(2);
+        if cells.as_slice().contains('\n') && cells.iter().any(swallows) {
             return Err(error!("a quote that opens in this row swallows the rows after it")
                 .at(place())
                 .help("close or remove the quote"));
@@ -199,8 +199,9 @@ fn assemble(
 
 /// Turns decimal commas into points, unless every one of them could as well mark thousands.
 fn read_decimal_commas(column: &mut Column, presumed: bool) {
-    let with_point =
-        |text: &str| Some(text.replace(',', ".")).filter(|new| new != text && cell::number(new).is_some());
+    let with_point = |text: &str| {
+        text.contains(',').then(|| text.replace(',', ".")).filter(|new| cell::number(new).is_some())
+    };
     let certain = column.texts.iter().any(|text| with_point(text).is_some() && !cell::is_grouped(text, ','));
     let has_points = || column.texts.iter().any(|text| text.contains('.') && cell::number(text).is_some());
     let has_hundreds =

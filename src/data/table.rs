@@ -1,5 +1,6 @@
 //! A table of text, with each row's line in its file.
 
+use compact_str::CompactString;
 use indexmap::IndexSet;
 use unicode_normalization::UnicodeNormalization;
 
@@ -26,7 +27,7 @@ pub struct Table {
 #[derive(Debug, Clone, Default)]
 pub struct Column {
     pub name: String,
-    pub(super) texts: IndexSet<String>,
+    pub(super) texts: IndexSet<CompactString, foldhash::fast::RandomState>,
     pub(super) rows: Vec<u32>,
 }
 
@@ -52,7 +53,7 @@ impl Column {
 
     /// Whether most of its filled cells are numbers, so that the rest are slips and not categories.
     pub fn is_numeric(&self) -> bool {
-        let numeric = |text: &String| cell::number(&text.replace(',', "")).is_some();
+        let numeric = |text: &str| cell::number(&text.replace(',', "")).is_some();
         let votes: Vec<i64> = self
             .texts
             .iter()
@@ -195,7 +196,7 @@ impl Table {
         column: &Column,
         read: impl FnMut(&str) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let values: Vec<Result<T>> = column.texts.iter().map(String::as_str).map(read).collect();
+        let values: Vec<Result<T>> = column.texts.iter().map(CompactString::as_str).map(read).collect();
         let value = |(row, &index): (usize, &u32)| {
             values[index as usize].clone().map_err(|error| error.at(self.place(row)))
         };

@@ -1,6 +1,5 @@
 //! Writing CSV in which users' text stays text.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use super::cell::looks_like_formula;
@@ -24,25 +23,19 @@ impl<W: Write> CsvWriter<W> {
             let text = text.as_ref();
             self.buffer.clear();
             self.buffer.extend([if looks_like_formula(text) { "'" } else { "" }, text]);
-            self.write_buffer()?;
+            self.inner.write_field(&self.buffer).map_err(plain)?;
         }
         Ok(self)
     }
 
     /// Writes numbers so that they read back exactly. NaN leaves the cell empty.
     pub fn numbers(&mut self, values: impl IntoIterator<Item = f64>) -> io::Result<&mut Self> {
+        let mut digits = ryu::Buffer::new();
         for value in values {
-            self.buffer.clear();
-            if !value.is_nan() {
-                write!(self.buffer, "{value:?}").map_err(io::Error::other)?;
-            }
-            self.write_buffer()?;
+            let text = if value.is_nan() { "" } else { digits.format(value) };
+            self.inner.write_field(text).map_err(plain)?;
         }
         Ok(self)
-    }
-
-    fn write_buffer(&mut self) -> io::Result<()> {
-        self.inner.write_field(&self.buffer).map_err(plain)
     }
 
     pub fn end_row(&mut self) -> io::Result<()> {
