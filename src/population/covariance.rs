@@ -37,17 +37,20 @@ impl Covariance {
 
     /// From the log SDs alone if there are only `size` coordinates.
     pub fn from_coordinates(size: usize, coordinates: &[f64]) -> Self {
-        let mut factor = DMatrix::zeros(size, size);
-        let mut partials = coordinates[size..].iter();
-        for row in 0..size {
-            let mut left = coordinates[row].exp();
-            for (column, partial) in (0..row).zip(partials.by_ref()) {
-                factor[(row, column)] = left * partial.tanh();
-                left /= partial.cosh();
-            }
-            factor[(row, row)] = left;
+        let mut covariance = Self(DMatrix::zeros(size, size));
+        (0..size).for_each(|row| covariance.set_row(row, coordinates));
+        covariance
+    }
+
+    /// Takes one row of the factor from the coordinates.
+    fn set_row(&mut self, row: usize, coordinates: &[f64]) {
+        let partials = coordinates.iter().skip(self.size() + (row * row - row) / 2);
+        let mut left = coordinates[row].exp();
+        for (column, partial) in (0..row).zip(partials) {
+            self.0[(row, column)] = left * partial.tanh();
+            left /= partial.cosh();
         }
-        Self(factor)
+        self.0[(row, row)] = left;
     }
 
     pub fn factor(&self) -> &DMatrix<f64> {
@@ -406,19 +409,29 @@ impl CovarianceLaw {
             }
             return;
         }
+        let (Self::Lkj { sds, .. } | Self::Diagonal { sds }) = self else { return };
         let (mut coordinates, width) = (self.coordinates(covariance), 2.5 / (scatter.count + 1.0).sqrt());
-        for index in 0..coordinates.len() {
+        let partials = (0..sds.len()).flat_map(|row| (0..row).map(move |column| (row, Some(column))));
+        let entries = (0..sds.len()).map(|row| (row, None)).chain(partials).take(coordinates.len());
+        // Under these priors the coordinates are independent.
+        for (index, (row, column)) in entries.enumerate() {
             coordinates[index] = slice::step(stream, coordinates[index], width, |value| {
-                if let Self::Diagonal { sds } = self {
-                    let squares = scatter.products[(index, index)] * (-2.0 * value).exp();
-                    return sds[index].log_density(value.exp()) + (1.0 - scatter.count) * value
-                        - 0.5 * squares;
+                let log_prior = match (self, column) {
+                    (Self::Lkj { shape, .. }, Some(column)) => {
+                        -2.0 * self.partial_shape(*shape, column) * value.cosh().ln()
+                    }
+                    _ => sds[row].log_density(value.exp()) + value,
+                };
+                if self.is_diagonal() {
+                    return log_prior
+                        - scatter.count * value
+                        - 0.5 * scatter.products[(row, row)] * (-2.0 * value).exp();
                 }
                 coordinates[index] = value;
-                let moved = Covariance::from_coordinates(self.size(), &coordinates);
-                self.log_density(&moved) + moved.log_likelihood(scatter)
+                covariance.set_row(row, &coordinates);
+                log_prior + covariance.log_likelihood(scatter)
             });
+            covariance.set_row(row, &coordinates);
         }
-        *covariance = Covariance::from_coordinates(self.size(), &coordinates);
     }
 }
