@@ -49,7 +49,7 @@ fn slice_steps(
         let width = if is_free { target.prior_precision(at).powf(-0.5) } else { 2.0 };
         position[at] = slice::step(stream, position[at], width, |value| {
             (position[at], evaluations) = (value, evaluations + 1);
-            target.without_gradient(position.clone()).log_density
+            target.value(&position)
         });
     }
     (target.point(position), Transition { acceptance: 1.0, evaluations, divergent: false })

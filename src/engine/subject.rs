@@ -21,9 +21,6 @@ pub struct Conditional<'a> {
     pub prior: &'a Gaussian,
 }
 
-/// Under a population there are few repeats, as they do not hasten the group level.
-const MOST_REPEATS: [usize; 2] = [200, 3];
-
 /// A chain's hold on one unit.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Subject {
@@ -55,9 +52,8 @@ impl Subject {
     }
 
     /// Multiplies the work that it does in each of the chain's sweeps.
-    pub fn hasten(&mut self, factor: f64, pooled: bool) {
-        self.repeats =
-            ((self.repeats as f64 * factor).round() as usize).clamp(1, MOST_REPEATS[usize::from(pooled)]);
+    pub fn hasten(&mut self, factor: f64, most: usize) {
+        self.repeats = ((self.repeats as f64 * factor).round() as usize).clamp(1, most);
     }
 
     pub fn place(&mut self, local: Point, excess: Option<f64>) {
@@ -203,14 +199,15 @@ impl Conditional<'_> {
         (|position: &[f64], gradient: &mut [f64]| self.density(position, gradient, false)).point(position)
     }
 
-    /// A point of this target whose gradient is not the likelihood's, for a kernel that reads none.
+    /// The log density alone.
+    pub fn value(&self, position: &[f64]) -> f64 {
+        self.unit.log_own_density(self.model, position, self.detail)
+            + self.prior.log_density(&self.unit.vector(position))
+    }
+
+    /// A point of this target with no gradient, for a kernel that reads none.
     pub fn without_gradient(&self, position: Vec<f64>) -> Point {
-        let local = Point {
-            log_density: self.unit.log_own_density(self.model, &position, self.detail),
-            gradient: vec![0.0; position.len()],
-            position,
-        };
-        self.add_group(local, 1.0)
+        Point { log_density: self.value(&position), gradient: vec![0.0; position.len()], position }
     }
 
     /// By how much the true log likelihood exceeds this target's at a local point.

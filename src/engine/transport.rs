@@ -107,45 +107,21 @@ impl Transport {
         if !(self.active || lesson.rough) {
             return;
         }
-        let model = setup.model;
-        let mover = Mover {
-            setup,
-            stand_ins: subjects.iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect(),
-            lesson,
+        let (model, is_crowded) = (setup.model, Crowd::suits(setup.model));
+        // A crowd has stand-ins of its own, which begin as these.
+        let needed =
+            if is_crowded && !lesson.rough && self.crowd.has_stand_ins() { 0 } else { subjects.len() };
+        let stand_ins =
+            subjects[..needed].iter().map(|subject| subject.tuning.stand_in(model.pooled())).collect();
+        let mover = Mover { setup, stand_ins, lesson };
+        let frame = if is_crowded {
+            self.move_crowd(&mover, level, subjects, stream)
+        } else {
+            self.move_few(&mover, level, subjects, stream)
         };
-        let (is_charted, is_crowded) = (model.blocks.is_some(), Crowd::suits(model));
-        if is_charted
-            && (self.chart.is_none() || (lesson.rough && (lesson.adopt || random::uniform(stream) < 0.05)))
-        {
-            let basis = Basis::fit(model, level, &mover.stand_ins);
-            let metric = NonCentred::new(setup, level, subjects, basis.as_ref())
-                .and_then(|target| target.metric(&mover.stand_ins, true));
-            self.chart = metric.map(|metric| (basis, metric));
-        }
-        if self.active && is_charted == self.chart.is_some() && !is_crowded {
-            let acceptance = mover.shift(self.shift_step.get(), self.chart.as_ref(), level, subjects, stream);
-            if lesson.step_sizes {
-                self.shift_step.learn(acceptance.unwrap_or(0.0));
-            }
-        }
-        if is_crowded && lesson.rough {
-            self.crowd.learn(&mover, subjects);
-        }
-        if is_crowded && self.active {
-            self.crowd.lead(&mover, level, subjects, stream);
-        }
-        // Blocks have few trials each, so they always need the first move. The second is for a plain population.
-        if let Some(population) = model.population.as_ref().filter(|_| model.blocks.is_none())
-            && (lesson.rough || !is_crowded)
-            && let Some(frame) = self.move_mean(&mover, population, level, subjects, stream)
-        {
-            if self.active && !is_crowded {
-                self.move_covariance(&mover, population, &frame, level, subjects, stream);
-            }
-            if lesson.rough {
-                self.shrinkage.add(frame.shrinkage());
-            }
-            if lesson.rough && lesson.adopt {
+        if let Some((frame, population)) = frame.zip(model.population.as_ref()).filter(|_| lesson.rough) {
+            self.shrinkage.add(frame.shrinkage());
+            if lesson.adopt {
                 self.active = model.has_ties()
                     || if population.covariance.law.has_floor() {
                         self.shrinkage.0 > NEEDED_FROM_WITH_FLOOR && self.jumped.0 < ENOUGH_JUMPED
@@ -160,6 +136,56 @@ impl Transport {
                 .into_iter()
                 .for_each(StepSize::settle);
         }
+    }
+
+    /// Returns the frame after the move, while warm-up still judges the need for it.
+    fn move_crowd(
+        &mut self,
+        mover: &Mover<'_>,
+        level: &mut Level,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<Frame> {
+        if mover.lesson.rough {
+            self.crowd.learn(mover, subjects);
+        }
+        if self.active {
+            self.crowd.lead(mover, level, subjects, stream);
+        }
+        mover.frame(level.group.as_ref().filter(|_| mover.lesson.rough)?.clone())
+    }
+
+    /// Both moves. Returns the frame between them, if there is a plain population.
+    fn move_few(
+        &mut self,
+        mover: &Mover<'_>,
+        level: &mut Level,
+        subjects: &mut [Subject],
+        stream: &mut Stream,
+    ) -> Option<Frame> {
+        let Mover { setup, lesson, ref stand_ins } = *mover;
+        let is_charted = setup.model.blocks.is_some();
+        if is_charted
+            && (self.chart.is_none() || (lesson.rough && (lesson.adopt || random::uniform(stream) < 0.05)))
+        {
+            let basis = Basis::fit(setup.model, level, stand_ins);
+            let metric = NonCentred::new(setup, level, subjects, basis.as_ref())
+                .and_then(|target| target.metric(stand_ins, true));
+            self.chart = metric.map(|metric| (basis, metric));
+        }
+        if self.active && is_charted == self.chart.is_some() {
+            let acceptance = mover.shift(self.shift_step.get(), self.chart.as_ref(), level, subjects, stream);
+            if lesson.step_sizes {
+                self.shift_step.learn(acceptance.unwrap_or(0.0));
+            }
+        }
+        // Blocks have few trials each, so they always need the first move. The second is for a plain population.
+        let population = setup.model.population.as_ref().filter(|_| !is_charted)?;
+        let frame = self.move_mean(mover, population, level, subjects, stream)?;
+        if self.active {
+            self.move_covariance(mover, population, &frame, level, subjects, stream);
+        }
+        Some(frame)
     }
 
     /// If some entries are tied, the mean takes a step that is reversible under the stand-ins.

@@ -80,6 +80,10 @@ impl Crowd {
         self.information.iter_mut().for_each(|(_, count)| *count = 0.0);
     }
 
+    pub fn has_stand_ins(&self) -> bool {
+        !self.straights.is_empty()
+    }
+
     pub fn settle(&mut self) {
         self.step.settle();
         self.duration.settle();
@@ -93,7 +97,7 @@ impl Crowd {
         stream: &mut Stream,
     ) -> Option<()> {
         let (model, learns) = (mover.setup.model, mover.lesson.step_sizes);
-        if self.straights.is_empty() {
+        if !self.has_stand_ins() {
             self.straights = mover.stand_ins.iter().cloned().map(Straight::from).collect();
         }
         let target = &Following::new(mover.setup, level, &self.straights, subjects)?;

@@ -14,9 +14,12 @@ use crate::model::{Model, State};
 /// Walks are tried for so many draws, to give each subject about this many effective draws for each.
 const PILOT: usize = 150;
 pub const EFFICIENCY: f64 = 0.2;
-/// Extra work for one subject in this many costs little, up to this many times the usual.
+/// Extra work for one subject in this many costs little.
 const RARE: usize = 20;
-const MOST_EXTRA: usize = 8;
+/// The most repeats of a subject on its own; of any under a population, as they do not hasten the group level; and of such a rare one.
+const MOST_ALONE: usize = 200;
+const MOST_POOLED: usize = 3;
+const MOST_RARE: usize = 8;
 
 impl Tuning {
     /// The first plan of a warm-up. To `survey` is to look for modes midway, under switching.
@@ -127,10 +130,11 @@ impl Runner<'_> {
 
     /// Multiplies the work of each subject by a factor, given its efficiency.
     pub(super) fn hasten(&mut self, factor: impl Fn(f64) -> f64) {
-        let efficiencies = self.efficiencies();
+        let (efficiencies, most) =
+            (self.efficiencies(), if self.setup.model.has_level() { MOST_POOLED } else { MOST_ALONE });
         for worker in &mut self.at.workers {
             for (subject, &efficiency) in worker.chain.subjects.iter_mut().zip(&efficiencies) {
-                subject.hasten(factor(efficiency), self.setup.model.has_level());
+                subject.hasten(factor(efficiency), most);
             }
         }
     }
@@ -148,7 +152,7 @@ impl Runner<'_> {
         let slow = self.efficiencies().into_iter().enumerate().filter(|own| own.1 < EFFICIENCY);
         for (unit, _) in slow.sorted_by(|a, b| a.1.total_cmp(&b.1)).take(self.few()) {
             for Worker { chain, .. } in &mut self.at.workers {
-                chain.subjects[unit].repeats = MOST_EXTRA.min(2 * chain.subjects[unit].repeats);
+                chain.subjects[unit].hasten(2.0, MOST_RARE);
             }
         }
     }
