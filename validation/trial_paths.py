@@ -116,7 +116,7 @@ def colour(stem: Path) -> bool:
         folder = stem.with_name(name)
         model = colour_model(name, folder.with_suffix(".toml"))
         report(name, fit(model, data("schumacher2024_colour.csv"), folder, "--warmup", 100, "--minutes", 2))
-        evidences[name] = ask("evidence", folder, "--error", 0.2 * math.sqrt(14), "--minutes", 4)["subjects"]
+        evidences[name] = ask("evidence", folder, "--error", 0.25 * math.sqrt(14), "--minutes", 5.25)["subjects"]
         for parameter, column in [("v", "difficulty"), ("a", "condition")]:
             means = means_by(zip((trial[column] for trial in trials), paths(folder, parameter), strict=True))
             print(f"  {parameter} by {column}:", ", ".join(f"{level} {mean:.2f}" for level, mean in means.items()))

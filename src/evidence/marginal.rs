@@ -14,6 +14,7 @@ use super::annealed::Annealed;
 use super::estimators::Constant;
 use super::proposal::Proposal;
 use super::result::{Estimator, Evidence, EvidenceOptions, combined};
+use super::rounds::Aim;
 use super::weights::Weights;
 use crate::draws::Draws;
 use crate::engine::{Engine, Grid, Guides};
@@ -68,8 +69,8 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
     {
         let weights = Weights { annealed: Some(&annealed), ..weights(None, 0..model.units.len()) };
         let may_fall_back = options.method.is_none() && annealed.may_collapse();
-        let evidence =
-            weights.run(&states, options, started + allowed / if may_fall_back { 2 } else { 1 }, key);
+        let deadline = started + allowed / if may_fall_back { 2 } else { 1 };
+        let evidence = Aim { draws: &states, options, deadline }.estimate(weights, key);
         if evidence.reliable || !may_fall_back {
             return Ok(evidence);
         }
@@ -88,8 +89,8 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
             });
         let proposal =
             Proposal::fit(model, &seen, &mut key.named("proposal").stream()).ok_or_else(too_few)?;
-        let evidence =
-            weights(Some(&proposal), 0..model.units.len()).run(&unseen, options, started + allowed, key);
+        let aim = Aim { draws: &unseen, options, deadline: started + allowed };
+        let evidence = aim.estimate(weights(Some(&proposal), 0..model.units.len()), key);
         return Ok(doubtful
             .filter(|annealed| !evidence.reliable && annealed.effective_size > evidence.effective_size)
             .unwrap_or(evidence));
@@ -97,15 +98,9 @@ pub fn estimate(model: &Model, draws: &Draws, options: &EvidenceOptions) -> Resu
     let count = model.units.len();
     let each =
         EvidenceOptions { standard_error: options.standard_error / (count as f64).sqrt(), ..options.clone() };
-    let own = |unit: usize| {
-        weights(None, unit..unit + 1).run(
-            &states,
-            &each,
-            started + allowed.mul_f64((unit + 1) as f64 / count as f64),
-            key.branch(unit),
-        )
-    };
-    Ok(combined(model, (0..count).map(own).collect()))
+    let aim = Aim { draws: &states, options: &each, deadline: started + allowed };
+    let all = (0..count).map(|unit| (weights(None, unit..unit + 1), key.branch(unit)));
+    Ok(combined(model, aim.estimate_each(all)))
 }
 
 /// The evidence by sums over a grid, if one is fine enough for every unit.

@@ -8,6 +8,7 @@ mod marginal;
 mod pareto;
 mod proposal;
 mod result;
+mod rounds;
 mod weights;
 
 pub use loo::{Loo, log_likelihood, loo};

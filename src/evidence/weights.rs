@@ -1,25 +1,18 @@
-//! The weights of IS² and of the bridge, added in rounds until the error is small.
+//! The weights of IS² and of the bridge.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::annealed::Annealed;
-use super::estimators::{bridge, importance};
+use super::estimators::importance;
 use super::proposal::Proposal;
-use super::result::{Estimator, Evidence, EvidenceOptions, FEWEST_EFFECTIVE};
 use crate::engine::Guides;
 use crate::math::random::Key;
 use crate::math::stats::{mean, permuted};
 use crate::model::{Level, Model, State};
 use crate::population::Group;
 
-const FIRST_ROUND: usize = 200;
-const FIRST_COSTLY_ROUND: usize = 24;
-/// Importance sampling gives way to the bridge if its weights still fail their check at this many.
-const PATIENCE: usize = 400;
-const MOST_WEIGHTS: usize = 200_000;
 /// Particles are added until the variance that they give a log weight is about this.
 const INNER_VARIANCE: f64 = 0.6;
 pub const PARTICLES: std::ops::RangeInclusive<usize> = 32..=2000;
@@ -83,7 +76,7 @@ impl Weights<'_> {
         Some(total + self.inner(level, retained, key)?.iter().sum::<f64>()).filter(|total| !total.is_nan())
     }
 
-    fn proposed(&self, key: Key) -> f64 {
+    pub fn proposed(&self, key: Key) -> f64 {
         if let Some(annealed) = self.annealed {
             return annealed.log_weight(self.particles, |group| self.log_copies(group), key);
         }
@@ -93,7 +86,7 @@ impl Weights<'_> {
         level.and_then(|level| self.log_weight(&level, None, key)).unwrap_or(f64::NEG_INFINITY)
     }
 
-    fn of_draw(&self, state: &State, key: Key) -> f64 {
+    pub fn of_draw(&self, state: &State, key: Key) -> f64 {
         let mut state = state.clone();
         if let Some(group) = state.level.group.as_ref().filter(|_| self.model.layout.switches()) {
             state.relabel(&self.nearest(group));
@@ -102,7 +95,7 @@ impl Weights<'_> {
     }
 
     /// Sets the number of particles from their noise at a few of the draws.
-    fn calibrate(&mut self, draws: &[State], key: Key) {
+    fn calibrate_inner(&mut self, draws: &[State], key: Key) {
         for round in 0..2 {
             let twice = |index: usize| {
                 let [first, second] = [0, 1].map(|repeat| {
@@ -142,68 +135,17 @@ impl Weights<'_> {
         }
     }
 
-    /// Adds weights in growing rounds. `draws` are those that the proposal has not seen.
-    pub fn run(
-        mut self,
-        draws: &[State],
-        options: &EvidenceOptions,
-        deadline: Instant,
-        key: Key,
-    ) -> Evidence {
-        let (first_round, may_bridge) = if self.annealed.is_some() {
-            self.calibrate_annealing(deadline, key.named("pilot"));
-            (FIRST_COSTLY_ROUND, false)
-        } else if !self.model.walks.laws.is_empty() && self.proposal.is_none() {
-            (FIRST_COSTLY_ROUND, false)
-        } else {
-            self.calibrate(draws, key.named("pilot"));
-            if self.model.walks.laws.is_empty() {
-                (FIRST_ROUND, options.method.is_none())
-            } else {
-                (FIRST_COSTLY_ROUND, false)
-            }
-        };
-        let (mut proposed, mut posterior, mut method) =
-            (Vec::new(), Vec::<(usize, f64)>::new(), options.method.unwrap_or(Estimator::Is2));
-        // Each stretch of this order is spread evenly over the chains.
-        let order = (0..draws.len()).sorted_by_key(|index| index.reverse_bits()).collect_vec();
-        let (mut wanted, mut cost) = (first_round, Duration::ZERO);
-        loop {
-            let (started, before) = (Instant::now(), proposed.len() + posterior.len());
-            proposed.par_extend(
-                (proposed.len()..wanted).into_par_iter().map(|index| self.proposed(key.branch(index))),
-            );
-            let mut evidence = Evidence::new(importance(&proposed), Estimator::Is2);
-            let late = Instant::now() + 2 * started.elapsed() > deadline;
-            if may_bridge
-                && !evidence.reliable
-                && (wanted >= PATIENCE || late || evidence.effective_size < FEWEST_EFFECTIVE / 3.0)
-            {
-                method = Estimator::Bridge;
-            }
-            if method == Estimator::Bridge {
-                let fresh = &order[posterior.len()..wanted.min(order.len())];
-                posterior.par_extend(fresh.par_iter().map(|&index| {
-                    (index, self.of_draw(&draws[index], key.named("posterior").branch(index)))
-                }));
-                posterior.sort_by_key(|&(index, _)| index);
-                evidence = Evidence::new(
-                    bridge(&proposed, &posterior.iter().map(|&(_, log_weight)| log_weight).collect_vec()),
-                    method,
-                );
-            }
+    /// Whether a weight takes whole filters or an annealing.
+    pub fn are_costly(&self) -> bool {
+        self.annealed.is_some() || !self.model.walks.laws.is_empty()
+    }
 
-            cost = cost.max(started.elapsed() / (proposed.len() + posterior.len() - before).max(1) as u32);
-            let added = wanted / 2 * if method == Estimator::Bridge { 2 } else { 1 };
-            let exhausted =
-                wanted >= if method == Estimator::Bridge { 4 * draws.len() } else { MOST_WEIGHTS };
-            if (evidence.reliable && evidence.standard_error <= options.standard_error)
-                || exhausted
-                || Instant::now() + cost * added as u32 > deadline
-            {
-                return evidence;
-            }
-            wanted += wanted / 2;
+    /// Sets the number of particles. The filters of a subject that shares nothing have theirs from its guide.
+    pub fn calibrate(&mut self, draws: &[State], deadline: Instant, key: Key) {
+        if self.annealed.is_some() {
+            self.calibrate_annealing(deadline, key);
+        } else if self.model.walks.laws.is_empty() || self.proposal.is_some() {
+            self.calibrate_inner(draws, key);
         }
     }
 }
