@@ -8,14 +8,15 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import designs
-from usage import BINARY, QUIET, Usage, build, run
+from usage import BINARY, QUIET, build, run
 
 # Forstmann et al.'s size, ten times its subjects, and ten times its trials.
 SIZES = [(19, 830), (190, 830), (19, 8300)]
 MODELS = {"static": designs.PLAIN, "switching": designs.SWITCHING}
+TURNS = 3
 
 
 def study(folder: Path, model: str, subjects: int, trials: int) -> list[object]:
@@ -45,7 +46,7 @@ def large(folder: Path) -> None:
 
 
 def machine(folder: Path) -> None:
-    """One thread against two, and AVX2 against the default.
+    """The median and range of the speed of two threads against one, and of AVX2 where there is AVX-512.
 
     Cores may slow each other, so one thread is also timed beside a copy of its own work.
     """
@@ -59,20 +60,23 @@ def machine(folder: Path) -> None:
         "training": ["train", walk, "--trials", 100, "--steps", 200, *out],
     }
 
-    def once(command: list[object], threads: int, level: list[str]) -> Usage:
+    def once(command: list[object], threads: int, *level: str) -> float:
         with tempfile.TemporaryDirectory() as scratch:
-            return run("env", *level, BINARY, *command, "--threads", threads, folder=Path(scratch))
+            return run("env", *level, BINARY, *command, "--threads", threads, folder=Path(scratch)).wall
+
+    def turn(command: list[object]) -> dict[str, float]:
+        one, two = once(command, 1), once(command, 2)
+        ratios = {"two threads against one": one / two}
+        if "avx512f" in Path("/proc/cpuinfo").read_text():
+            ratios["AVX2 against AVX-512"] = two / once(command, 2, "DRIFTWALK_SIMD=avx2")
+        with ThreadPoolExecutor() as pool:
+            return ratios | {"against one beside a copy": fmean(pool.map(once, [command] * 2, [1, 1])) / two}
 
     for name, command in jobs.items():
-        one, two = (once(command, threads, []).wall for threads in [1, 2])
-        with ThreadPoolExecutor() as pool:
-            beside = fmean(own.wall for own in pool.map(once, [command] * 2, [1, 1], [[], []]))
-        narrow = once(command, 2, ["DRIFTWALK_SIMD=avx2"]).wall
-        print(
-            f"{name}: {two:.2f} s; two threads are {one / two:.2f} times as fast as one alone, and "
-            f"{beside / two:.2f} times one beside a copy; AVX2 keeps {two / narrow:.0%}",
-            flush=True,
-        )
+        turns = [turn(command) for _ in range(TURNS)]
+        for kind in turns[0]:
+            ratios = [own[kind] for own in turns]
+            print(f"{name}, {kind}: {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
 
 
 JOBS = {job.__name__: job for job in [size, large, machine]}
